@@ -1,0 +1,1 @@
+"""Points in, model outputs out: in process, by program, or over Dask."""

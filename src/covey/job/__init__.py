@@ -1,0 +1,1 @@
+"""TOML and tables in, a Problem out."""

@@ -1,0 +1,1 @@
+"""Finite differences, VBayes, SQP and covariance analysis, on arrays."""

@@ -1,0 +1,1 @@
+"""Markov chain samplers, their pooling and their stopping rule, on arrays."""

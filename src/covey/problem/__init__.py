@@ -1,0 +1,1 @@
+"""Parameters, priors, noise and the log posterior, on arrays."""

@@ -1,0 +1,141 @@
+"""The free parameters as one flat vector, and their joint prior."""
+
+from collections.abc import Sequence
+from math import inf, isfinite, log
+
+import numpy as np
+from scipy import special as sp
+
+from covey.problem.arrays import Array, Indices, Matrix, Vector, record
+from covey.problem.priors import FAMILIES, LOG_ROOT_TWO_PI, Prior
+
+
+@record
+class Parameter:
+    """One named free parameter: a number, or a vector with a prior and a start for each element."""
+
+    name: str
+    priors: tuple[Prior, ...]
+    start: tuple[float, ...]
+    vector: bool = False
+    unit: str = ""
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{self.name}[{i}]" for i in range(len(self.priors))] if self.vector else [self.name]
+
+
+class Parameters:
+    """Functions of `points` take any array whose last axis runs over the flattened parameters.
+
+    `correlation` is a (parameter, parameter) matrix that ties normal priors together.
+    """
+
+    def __init__(self, blocks: Sequence[Parameter], correlation: Matrix | None = None) -> None:
+        self.blocks = tuple(blocks)
+        self.correlation = correlation
+        self.labels = [label for block in blocks for label in block.labels]
+        self.priors = [prior for block in blocks for prior in block.priors]
+        self.size = len(self.labels)
+        ends = np.cumsum([len(block.priors) for block in blocks]).tolist()
+        self.spans = {b.name: slice(end - len(b.priors), end) for b, end in zip(blocks, ends, strict=True)}
+        self.start = np.array([value for block in blocks for value in block.start], dtype=float)
+        self.lower = np.array([prior.lower for prior in self.priors], dtype=float)
+        self.upper = np.array([prior.upper for prior in self.priors], dtype=float)
+        self.proper = np.array([prior.proper for prior in self.priors])
+        self.scale = np.array([prior.scale for prior in self.priors])  # infinite where flat
+        # A finite size for each parameter: the prior's scale or, if flat, the start's magnitude or 1.
+        self.typical = np.where(self.proper, self.scale, np.where(self.start == 0, 1.0, abs(self.start)))
+
+        # Normal priors are one quadratic form, with zero weight on the other parameters.
+        self._normal = np.array([prior.family == "normal" for prior in self.priors])
+        moments = [p.arguments if p.family == "normal" else (0.0, inf) for p in self.priors]
+        self._mean, self._sd = np.array(moments).T.copy()
+        self._weight = 1 / self._sd
+        self._constant = -sum(log(prior.mass) for prior in self.priors)
+        self._constant -= float(np.sum(np.log(self._sd[self._normal]) + LOG_ROOT_TWO_PI))
+        self._whitener: Matrix | None = None
+        if correlation is not None:
+            factor = np.linalg.cholesky(correlation)
+            self._whitener = np.asarray(np.linalg.inv(factor).T)
+            self._constant -= float(np.log(np.diag(factor)).sum())
+        others = sorted({prior.family for prior in self.priors} - {"normal", "flat"})
+        self._groups = [self._group(family) for family in others]
+        self._bounded = [
+            (i, p.lower, p.upper) for i, p in enumerate(self.priors) if isfinite(p.lower) or isfinite(p.upper)
+        ]
+
+    def _group(self, family: str) -> tuple[str, Indices, Matrix]:
+        members = np.flatnonzero([prior.family == family for prior in self.priors])
+        return family, members, np.array([self.priors[i].arguments for i in members]).T
+
+    def _whiten(self, points: Array) -> Array:
+        z = (points - self._mean) * self._weight
+        return z if self._whitener is None else z @ self._whitener
+
+    def _other_families(self, points: Array) -> Array:
+        total: Array = np.zeros(points.shape[:-1])
+        for family, members, arguments in self._groups:
+            total = total + FAMILIES[family].log_density(points[..., members], *arguments).sum(axis=-1)
+        return total
+
+    def log_prior(self, points: Array) -> Array:
+        """Minus infinity outside the bounds, and where the density is not finite."""
+        with np.errstate(all="ignore"):
+            z = self._whiten(points)
+            total = self._constant - 0.5 * np.einsum("...i,...i->...", z, z) + self._other_families(points)
+        inside = np.isfinite(total)
+        if self._bounded:
+            inside &= ((points >= self.lower) & (points <= self.upper)).all(axis=-1)
+        return np.where(inside, total, -inf)
+
+    def log_prior_at(self, point: Vector) -> float:
+        """`log_prior` of one point, without the overhead that would dominate a Metropolis step."""
+        for index, lower, upper in self._bounded:
+            if not lower <= point.item(index) <= upper:
+                return -inf
+        z = self._whiten(point)
+        total = self._constant - 0.5 * float(z.dot(z))
+        if self._groups:
+            total += float(self._other_families(point))
+        return total if isfinite(total) else -inf
+
+    def prior_gradient(self, points: Array) -> Array:
+        z = self._whiten(points)
+        gradient = -(z if self._whitener is None else z @ self._whitener.T) * self._weight
+        for family, members, arguments in self._groups:
+            gradient[..., members] = FAMILIES[family].slope(points[..., members], *arguments)
+        return gradient
+
+    def prior_curvature(self, point: Vector) -> Matrix:
+        """Minus the Hessian of the log prior. Its diagonal is negative in a heavy tail."""
+        root = np.diag(self._weight) if self._whitener is None else self._weight[:, None] * self._whitener
+        curvature: Matrix = root @ root.T
+        for family, members, arguments in self._groups:
+            curvature[members, members] = FAMILIES[family].curvature(point[members], *arguments)
+        return curvature
+
+    def sample(self, rng: np.random.Generator, count: int) -> Matrix:
+        """Draws from the prior. A flat prior is stood in for by a wide Cauchy about its start.
+
+        Correlated normals are joined by a Gaussian copula, which is exact where they have no bounds.
+        """
+        z = rng.standard_normal((count, self.size))
+        if self.correlation is not None:
+            z = z @ np.linalg.cholesky(self.correlation).T
+        priors = [
+            prior if prior.proper else Prior("cauchy", (start, typical), prior.lower, prior.upper)
+            for prior, start, typical in zip(self.priors, self.start, self.typical, strict=True)
+        ]
+        return np.column_stack([prior.quantile(p) for prior, p in zip(priors, sp.ndtr(z.T), strict=True)])
+
+    def perturb(self, rng: np.random.Generator, fraction: float) -> Vector:
+        """A point within `fraction` of the start and inside the bounds. A start of 0 moves on its scale."""
+        reach = fraction * np.where(self.start == 0, self.typical, abs(self.start))
+        low, high = np.maximum(self.start - reach, self.lower), np.minimum(self.start + reach, self.upper)
+        return rng.uniform(low, high)
+
+    def describe(self, point: Vector, most: int = 12) -> str:
+        """A point in words, for messages."""
+        pairs = [f"{label} = {value:.6g}" for label, value in zip(self.labels, point, strict=True)]
+        return ", ".join(pairs[:most] + ["..."] * (len(pairs) > most))

@@ -1,0 +1,51 @@
+"""The log posterior, as a function of a point and the model outputs there."""
+
+from collections.abc import Sequence
+from math import inf
+
+import numpy as np
+
+from covey.problem.arrays import Array, Mask, Vector
+from covey.problem.noise import Term
+from covey.problem.parameters import Parameters
+
+
+class Problem:
+    """Priors and noise. It holds no model: outputs come from an evaluator.
+
+    `outputs` (..., observation) has one value for each observation, term after term. `modelled`
+    marks the parameters that the outputs depend on; a change in the others costs no model run.
+    Everything is in the user's units.
+    """
+
+    def __init__(
+        self, parameters: Parameters, terms: Sequence[Term], modelled: Mask, vectorized: bool = False
+    ) -> None:
+        self.parameters = parameters
+        self.terms = tuple(terms)
+        self.modelled = modelled
+        self.vectorized = vectorized  # every model is, so runs are taken to be cheap
+        self.observations = sum(len(term.observed) for term in terms)
+
+    def log_likelihood(self, points: Array, outputs: Array) -> Array:
+        """Minus infinity for a failed run, whose outputs are NaN."""
+        with np.errstate(all="ignore"):
+            total = sum(term.log_likelihood(points, outputs[..., term.span]) for term in self.terms)
+        return np.where(np.isfinite(total), total, -inf)
+
+    def log_likelihood_at(self, point: Vector, outputs: Vector) -> float:
+        """`log_likelihood` of one point, without the overhead that would dominate a Metropolis step."""
+        total = 0.0
+        for term in self.terms:
+            total += term.log_likelihood_at(point, outputs[term.span])
+        return total if total < inf else -inf
+
+    def log_posterior(self, points: Array, outputs: Array) -> Array:
+        return self.parameters.log_prior(points) + self.log_likelihood(points, outputs)
+
+    def gradients(self, points: Array, outputs: Array) -> tuple[Array, Array]:
+        """Of the log posterior: by the outputs, and by the parameters with the outputs held fixed."""
+        with np.errstate(all="ignore"):
+            parts = [term.gradients(points, outputs[..., term.span]) for term in self.terms]
+            by_point = sum((part[1] for part in parts), self.parameters.prior_gradient(points))
+        return np.concatenate([part[0] for part in parts], axis=-1), by_point

@@ -1,0 +1,1 @@
+"""Joins the parts: the MPI driver, signals, and continuing a run."""

@@ -1,0 +1,1 @@
+"""The HDF5 layout, checkpoints and the run lock."""
