@@ -1,0 +1,299 @@
+"""An external program as a model: its keys in a job file, checked before anything runs."""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from pydantic import Field
+
+from covey.errors import InputError, suggest
+from covey.job.keys import Keys
+from covey.job.table import Table
+from covey.job.template import Sizes, Slot, Template, parse_template
+
+STDOUT, STDERR = "stdout.txt", "stderr.txt"
+VARIABLE = re.compile(r"(?<![{$])\{(\w+)\}(?!\})")
+
+
+class ProgramKeys(Keys):
+    command: list[str] | None = None
+    templates: dict[str, str] = Field(default_factory=dict)  # name in the run's folder: template's path
+    files: list[str] = Field(default_factory=list)  # copied into the run's folder
+    links: list[str] = Field(default_factory=list)  # linked there, for what is large and only read
+    inputs: str | None = None
+    result: str | None = None
+    result_columns: dict[str, str] | list[str] | None = None
+    interpolate: str | None = None  # the column that is the abscissa of both the data and the result
+    per_row: bool = False
+    scratch: str | None = None
+    environment: dict[str, str] = Field(default_factory=dict)
+    keep_slurm: bool = False
+
+
+@dataclass(frozen=True)
+class Program:
+    command: tuple[Template, ...]
+    templates: Mapping[str, Template]  # these three are keyed by the name in the run's folder
+    files: Mapping[str, Path]
+    links: Mapping[str, Path]
+    inputs: str | None
+    result: str
+    result_columns: dict[str, str] | list[str] | None
+    interpolate: str | None
+    per_row: bool
+    scratch: str | None  # its variables are expanded on the machine that makes the run
+    environment: Mapping[str, str]
+    keep_slurm: bool
+    folder: Path  # the job's
+    reads: frozenset[str]  # the parameters, fixed values and constants that it is given
+    row_columns: frozenset[str]  # the columns that it is given, with `per_row`
+    source: str
+    notes: tuple[str, ...]
+
+
+def load_program(
+    keys: ProgramKeys,
+    folder: Path,
+    place: str,
+    table: Table,
+    sizes: Sizes,
+    free: Collection[str] | None = None,
+) -> Program:
+    """Check all that can be checked without a run. `free` says which names are inferred; by default all."""
+    folder = folder.resolve()
+    if not keys.command or not keys.command[0]:
+        raise InputError(f"{place}.command: give the program and its arguments as a list.")
+    if keys.result is None:
+        raise InputError(
+            f'{place}: "result" is missing. It names the table that the program writes; '
+            f'if the program prints it, say result = "{STDOUT}".'
+        )
+    _check_text(keys, place)
+    _check_abscissa(keys, place, table)
+    placed = _placed_names(keys, place)
+    files = {Path(path).name: _found(folder, path, f"{place}.files") for path in keys.files}
+    links = {Path(path).name: _found(folder, path, f"{place}.links") for path in keys.links}
+
+    columns = table.names if keys.per_row else ()
+    offered = {**dict.fromkeys(columns), **sizes}
+    words = frozenset(name for name in columns if name not in sizes and _is_text(table, name))
+    decks = {name: _read_deck(folder, path, f"{place}.templates") for name, path in keys.templates.items()}
+    templates = {
+        name: parse_template(text, f"{place}.templates: {keys.templates[name]}", offered, words=words)
+        for name, text in decks.items()
+    }
+    parsed = [
+        parse_template(word, f"{place}.command", offered, words=words, numbered=False)
+        for word in keys.command
+    ]
+    command = [_expanded(word, folder, f"{place}.command") for word in parsed]
+    command[0] = Template((_executable(command[0], folder, placed, keys, f"{place}.command"),))
+
+    slots = [slot for template in (*command, *templates.values()) for slot in template.slots]
+    inferred = frozenset(sizes if free is None else free)
+    for slot in slots:
+        _check_slot(slot, place, table if keys.per_row else None, sizes, free or ())
+    names = frozenset(slot.name for slot in slots)
+    return Program(
+        command=tuple(command),
+        templates=templates,
+        files=files,
+        links=links,
+        inputs=keys.inputs,
+        result=keys.result,
+        result_columns=keys.result_columns,
+        interpolate=keys.interpolate,
+        per_row=keys.per_row,
+        scratch=keys.scratch,
+        environment={
+            name: _expand(value, folder, f"{place}.environment") for name, value in keys.environment.items()
+        },
+        keep_slurm=keys.keep_slurm,
+        folder=folder,
+        reads=names.intersection(sizes),
+        row_columns=names.difference(sizes),
+        source=_digest(keys, decks, [*files.values(), *links.values(), *_scripts(keys, folder)], place),
+        notes=(*_rounding_notes(slots, inferred), *_stray_file_notes(keys, folder, placed, place)),
+    )
+
+
+def find_executable(name: str, environment: Mapping[str, str]) -> str | None:
+    """A program on the PATH, or else one beside Covey's Python, whose environment need not be active."""
+    path = [environment.get("PATH", os.defpath), str(Path(sys.executable).parent)]
+    found = shutil.which(name, path=os.pathsep.join(path))
+    return found and os.path.abspath(found)
+
+
+def _check_text(keys: ProgramKeys, place: str) -> None:
+    for key in ProgramKeys.model_fields:
+        value = getattr(keys, key)
+        texts = [*value, *value.values()] if isinstance(value, dict) else value
+        if any("\0" in text for text in (texts if isinstance(texts, list) else [str(texts)])):
+            raise InputError(f"{place}.{key}: a name or an argument cannot hold a NUL character.")
+    for name in keys.environment:
+        if not name or "=" in name:
+            raise InputError(f'{place}.environment: "{name}" cannot be the name of a variable.')
+
+
+def _check_abscissa(keys: ProgramKeys, place: str, table: Table) -> None:
+    if keys.interpolate is None:
+        return
+    if keys.interpolate not in table.names:
+        hint = suggest(keys.interpolate, table.names)
+        raise InputError(f'{place}.interpolate: the data has no column "{keys.interpolate}".{hint}')
+    table.numbers(keys.interpolate)
+
+
+def _placed_names(keys: ProgramKeys, place: str) -> set[PurePosixPath]:
+    """What lies in a run's folder before it starts. Nothing may lie outside it, or on top of another."""
+    wanted = [("templates", name) for name in keys.templates]
+    wanted += [(key, Path(path).name) for key in ("files", "links") for path in getattr(keys, key)]
+    wanted += [] if keys.inputs is None else [("inputs", keys.inputs)]
+    wanted += [] if keys.result in (STDOUT, STDERR) else [("result", keys.result or "")]
+    taken = {PurePosixPath(name): "the program's output" for name in (STDOUT, STDERR)}
+    links = {Path(path).name for path in keys.links}
+    for key, name in wanted:
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise InputError(f'{place}.{key}: "{name}" must be a name inside the folder made for each run.')
+        if path in taken:
+            raise InputError(f'{place}.{key}: in a run\'s folder, "{name}" is already {taken[path]}.')
+        if len(path.parts) > 1 and path.parts[0] in links:
+            raise InputError(f'{place}.{key}: "{name}" lies in a linked folder, which all runs share.')
+        taken[path] = f'taken by "{key}"'
+    return set(taken)
+
+
+def _found(folder: Path, name: str, place: str) -> Path:
+    path = folder / name
+    if not path.exists():
+        near = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise InputError(f"{place}: {path} does not exist.{suggest(path.name, near)}")
+    return path
+
+
+def _read_deck(folder: Path, name: str, place: str) -> str:
+    """Bytes that are not UTF-8, and line endings, come out of a template as they went in."""
+    try:
+        return _found(folder, name, place).read_bytes().decode(errors="surrogateescape")
+    except OSError as error:
+        raise InputError(f"{place}: cannot read {name}: {error.strerror}.") from None
+
+
+def _is_text(table: Table, name: str) -> bool:
+    return bool(table.column(name).dtype.kind not in "fiub")
+
+
+def _expand(text: str, folder: Path, place: str) -> str:
+    known = {"job_dir": str(folder), "python": sys.executable}
+
+    def value(found: re.Match[str]) -> str:
+        if hint := ("" if found[1] in known else suggest(found[1], ["job_dir"])):
+            raise InputError(f"{place}: there is no {found[0]}.{hint}")
+        return known.get(found[1], found[0])
+
+    return VARIABLE.sub(value, text)
+
+
+def _expanded(word: Template, folder: Path, place: str) -> Template:
+    parts = (_expand(part, folder, place) if isinstance(part, str) else part for part in word.parts)
+    return replace(word, parts=tuple(parts))
+
+
+def _executable(
+    word: Template, folder: Path, placed: set[PurePosixPath], keys: ProgramKeys, place: str
+) -> str:
+    """An absolute path, one in the run's folder, or a bare name to look up where the run is made."""
+    if word.slots:
+        raise InputError(f"{place}: the program's own name cannot hold a placeholder.")
+    name = word.render({})
+    relative = PurePosixPath(name)
+    if relative in map(PurePosixPath, keys.templates):
+        return f"./{relative}"
+    given = {Path(path).name: path for path in (*keys.files, *keys.links)}
+    copied = relative.parts[0] in given if relative.parts else False
+    if "/" not in name and not copied:
+        path = {key: _expand(value, folder, place) for key, value in keys.environment.items()}
+        if find_executable(name, {**os.environ, **path}):
+            return name
+        if " " in name:
+            hint = " There is no shell: give each argument as an item of its own."
+        else:
+            hint = f' Did you mean "{{job_dir}}/{name}"?' if (folder / name).is_file() else ""
+        raise InputError(f'{place}: there is no program "{name}" on the PATH.{hint}')
+    source = str(Path(given[relative.parts[0]], *relative.parts[1:])) if copied else name
+    found = _found(folder, source, place)
+    if not (found.is_file() and os.access(found, os.X_OK)):
+        raise InputError(f"{place}: {found} is not executable. Use chmod +x, or put its interpreter first.")
+    return f"./{relative}" if copied else str(found)
+
+
+def _check_slot(slot: Slot, place: str, rows: Table | None, sizes: Sizes, free: Collection[str]) -> None:
+    if slot.whole and slot.name in free:
+        raise InputError(f'{slot.place}: "{slot.name}" is inferred, so it is not a whole number.')
+    if rows is None or slot.name not in rows.names:
+        return
+    if slot.name in sizes:
+        raise InputError(
+            f'{slot.place}: "{slot.name}" is both a column and a parameter or constant. '
+            f"Rename the column in {place}.columns."
+        )
+    for value in rows.column(slot.name):
+        slot.write(value)
+
+
+def _rounding_notes(slots: list[Slot], inferred: frozenset[str]) -> Iterator[str]:
+    for slot in {slot.name: slot for slot in slots if slot.name in inferred}.values():
+        if not slot.whole and slot.rounds:
+            yield (
+                f'{slot.place}: the format "{slot.format}" rounds "{slot.name}". '
+                "Without a format the program gets every digit."
+            )
+
+
+def _stray_file_notes(
+    keys: ProgramKeys, folder: Path, placed: set[PurePosixPath], place: str
+) -> Iterator[str]:
+    for word in (keys.command or [])[1:]:
+        path = PurePosixPath(word)
+        if (
+            not path.is_absolute()
+            and placed.isdisjoint([path, *path.parents])
+            and os.path.isfile(folder / word)
+        ):
+            yield (
+                f'{place}.command: "{word}" is beside the job, but the program runs in a fresh folder. '
+                f'If it reads that file, write "{{job_dir}}/{word}".'
+            )
+
+
+def _scripts(keys: ProgramKeys, folder: Path) -> list[Path]:
+    """The files that the command names through the job's folder."""
+    first, *_ = words = keys.command or [""]
+    names = [word.partition("{job_dir}/")[2] for word in words]
+    if "/" in first and not first.startswith(("/", "{")):
+        names.append(first)
+    return [folder / name for name in names if os.path.isfile(folder / name)]
+
+
+def _digest(keys: ProgramKeys, decks: Mapping[str, str], paths: list[Path], place: str) -> str:
+    """Of contents and of names as typed, so that moving the job's folder changes nothing."""
+    settings = (keys.command, keys.inputs, keys.result, keys.result_columns, keys.interpolate, keys.per_row)
+    digest = hashlib.sha256(
+        ascii((settings, sorted(decks.items()), sorted(keys.environment.items()))).encode()
+    )
+    for top in paths:
+        for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
+            if path.is_file() and "__pycache__" not in path.relative_to(top).parts:
+                digest.update(os.fsencode(path.relative_to(top.parent)))
+                try:
+                    with path.open("rb") as file:
+                        digest.update(hashlib.file_digest(file, "sha256").digest())
+                except OSError as error:
+                    raise InputError(f"{place}: cannot read {path}: {error.strerror}.") from None
+    return digest.hexdigest()
