@@ -1,0 +1,72 @@
+"""A point that has been run, and lengths of changes in its outputs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import sqrt
+
+import numpy as np
+
+from covey.problem.arrays import Matrix, Vector
+from covey.problem.posterior import Problem
+from covey.problem.seams import Evaluator
+
+
+def norm(vector: Vector) -> float:
+    return sqrt(vector.dot(vector))
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    problem: Problem
+    point: Vector
+    outputs: Vector
+
+    @cached_property
+    def lp(self) -> float:
+        prior = self.problem.parameters.log_prior_at(self.point)
+        return prior + self.problem.log_likelihood_at(self.point, self.outputs)
+
+    @cached_property
+    def gradients(self) -> tuple[Vector, Vector]:
+        return self.problem.gradients(self.point, self.outputs)
+
+    def gradient(self, jacobian: Matrix) -> Vector:
+        """Of the log posterior."""
+        by_outputs, by_point = self.gradients
+        return by_outputs @ jacobian + by_point
+
+    @cached_property
+    def weights(self) -> Vector:
+        """What turns a small change in each output into sds of its observation."""
+        parts = []
+        for term in self.problem.terms:
+            weights = (1.0 if term.gain is None else self.point[term.gain]) / term.level(self.point) / term.sd
+            if term.log_scale:
+                weights /= term.centre(self.point, self.outputs[term.span])
+            parts.append(weights)
+        return np.concatenate(parts)
+
+    def length(self, change: Vector) -> float:
+        """Of a change in the outputs, in sds of the observations."""
+        return norm(self.weights * change)
+
+    @cached_property
+    def magnitude(self) -> float:
+        """The length of the outputs themselves, which their rounding errors scale with. At least 1."""
+        return max(self.length(self.outputs), 1.0)
+
+    @cached_property
+    def sizes(self) -> Vector:
+        """What counts as a large change in each parameter."""
+        return np.maximum(abs(self.point), self.problem.parameters.typical)
+
+
+def visit(problem: Problem, evaluate: Evaluator, point: Vector) -> Site | None:
+    """Run one point. None if the run fails or the posterior is zero there."""
+    if problem.parameters.log_prior_at(point) == -np.inf:
+        return None
+    outputs = evaluate.one(point)
+    if outputs is None:
+        return None
+    site = Site(problem, point, outputs)
+    return site if site.lp > -np.inf else None
