@@ -7,7 +7,7 @@ trial itself as the second difference.
 
 from collections.abc import Callable
 from enum import StrEnum
-from math import inf
+from math import inf, sqrt
 
 import numpy as np
 
@@ -92,6 +92,7 @@ class Ascent:
         self.nuisance = nuisance_of(self.problem)
         self.path = [site.point]
         self.radius = radius
+        self.previous: Quadratic | None = None
         self.jacobian = np.zeros((len(site.outputs), len(site.point)))
         self._stepped = np.ones(len(site.point), bool)
         self._stepped[self.nuisance.scales] = False
@@ -107,6 +108,7 @@ class Ascent:
     def adopt(self, site: Site, jacobian: Matrix) -> None:
         if site.point is not self.path[-1]:
             self.path.append(site.point)
+        self.previous = getattr(self, "quadratic", None)
         self.site, self.jacobian = site, jacobian
         parameters, gradient = self.problem.parameters, site.gradient(jacobian)
         precision = working_precision(site, jacobian)
@@ -135,7 +137,7 @@ class Ascent:
         for _ in range(max(last - self.evaluate.evaluations, 0) + 100):  # remembered runs are not counted
             if self.blind:
                 return Stop.BLOCKED
-            if self.full.length <= tolerance or self.full.length <= min(self.resolution(), 0.5):
+            if self.arrived(tolerance):
                 if self.leap():
                     continue
                 return Stop.CONVERGED
@@ -147,6 +149,30 @@ class Ascent:
                 return stop
         return Stop.BUDGET
 
+    def arrived(self, tolerance: float) -> bool:
+        """Whether the next step is within the tolerance, or within what the model's noise can resolve."""
+        length = self.full.length
+        return not self.blind and (length <= tolerance or (length < 0.5 and length <= self.resolution()))
+
+    def restart(self) -> None:
+        """Difference the current site again, and forget what a worse Jacobian did to the trust region."""
+        self.radius = max(self.radius, FIRST_RADIUS)
+        self.move_to(self.site)
+
+    def polish(self) -> Site:
+        """Where the next full step leads, if that is no worse. The current site stays."""
+        site = visit(self.problem, self.evaluate, self.quadratic.arrive(self.full.move))
+        return site if site and site.lp >= self.site.lp - 3 * self.jitter() else self.site
+
+    def misled(self, trial: Site) -> bool:
+        """Whether a trial shows that noise had spoilt the Jacobian, which is then taken again."""
+        if not (
+            self.differences.belied(self.site, self.jacobian, trial) and self.differences.probe(self.site)
+        ):
+            return False
+        self.restart()
+        return True
+
     def jitter(self) -> float:
         """How much the model's noise moves the log posterior."""
         return self.differences.noise * norm(self.site.gradients[0] * self.site.outputs)
@@ -157,16 +183,11 @@ class Ascent:
         variances = np.zeros_like(site.point)
         variances[self.full.free] = abs(self.full.inverse.diagonal())
         spread = np.sqrt(variances[differences.columns]) * (differences.slopes > 0) / differences.steps
-        return (
-            2 * self.jitter() * norm(spread) + differences.noise * site.magnitude / len(site.outputs) ** 0.5
-        )
-
-    def units(self) -> Vector:
-        return self.site.sizes
+        return 2 * self.jitter() * norm(spread) + differences.noise * site.magnitude / sqrt(len(site.outputs))
 
     def _advance(self) -> Stop | None:
         """Shrink the trust region until a step is accepted."""
-        site, units, slack = self.site, self.units(), 3 * self.jitter()
+        site, units, slack = self.site, self.site.sizes, 3 * self.jitter()
         failed = False
         for _ in range(40):
             fits = norm(self.full.move / units) <= 1.2 * self.radius
@@ -178,9 +199,7 @@ class Ascent:
             if trial is None:
                 failed, self.radius = True, length / 3
                 continue
-            if self.differences.belied(site, self.jacobian, trial) and self.differences.probe(site):
-                self.radius = max(self.radius, FIRST_RADIUS)
-                self.move_to(site)
+            if self.misled(trial):
                 return None
             trial = self._correct(trial, step, units)
             ratio = (trial.lp - site.lp + slack) / (step.gain + slack)

@@ -20,6 +20,7 @@ WIDEST_STEP = 0.05  # relative to the parameter's size
 MULTIPLES = (1.0, -1.0, 0.37, -0.37, 2.3, -2.3, 0.05, -0.05)  # of a step, in the order tried after failures
 PROBE_POINTS = 7
 MOST_PROBES = 4
+PREFETCHED = 2**19  # the most outputs that are left to the evaluator's memory
 
 
 class Differences:
@@ -33,6 +34,7 @@ class Differences:
         self.columns = np.flatnonzero(problem.modelled)
         self.steps = np.zeros(len(self.columns))  # those of the last Jacobian
         self.slopes = np.zeros(len(self.columns))  # the lengths of its columns
+        self.miss = 0.0  # by which the last audit missed its prediction, in sds of the observations
         self.message = ""  # the model's words about the last failure in a stencil
         self._reach: Vector | None = None  # the change in each parameter that would double the outputs
         self._probes = 0
@@ -65,6 +67,19 @@ class Differences:
             self.steps[pending] = wanted[pending]
         return transposed.T
 
+    def prefetch(self, site: Site, audited: bool = False) -> None:
+        """Run a site's stencil ahead, so that it shares a batch with the site's own run, or with its audit.
+
+        Only the site's point is read. The runs are found again in the evaluator's memory.
+        """
+        if self.central or len(self.columns) * self.problem.observations > PREFETCHED:
+            return
+        steps, values = self._choose(site), site.point[self.columns]
+        points = np.repeat(site.point[None], len(steps), axis=0)
+        inside = values + steps < self.problem.parameters.upper[self.columns]
+        points[np.arange(len(steps)), self.columns] = np.where(inside, values + steps, values - steps)
+        self.evaluate(np.vstack([self._audit_points(site, steps, 1.0) if audited else site.point, points]))
+
     def learn(self, site: Site, jacobian: Matrix) -> None:
         """Take each parameter's effect from a Jacobian at this site."""
         self.slopes = np.sqrt(np.einsum("ij,ij,i->j", jacobian, jacobian, site.weights**2))[self.columns]
@@ -78,6 +93,7 @@ class Differences:
     def _choose(self, site: Site) -> Vector:
         parameters, values = self.problem.parameters, abs(site.point[self.columns])
         sizes = np.minimum(site.sizes, 10 * parameters.scale)[self.columns]
+        steps: Vector
         if self._reach is None:
             steps = FIRST_STEP * np.where(values > 0, np.minimum(values, sizes), sizes)
         else:
@@ -87,7 +103,8 @@ class Differences:
             # A thousandth of an sd costs no accuracy that matters, and clears noise not yet noticed.
             steps = np.maximum(steps, np.minimum(1e-3 / self.slopes, FIRST_STEP * spans))
         widest = np.minimum(WIDEST_STEP * sizes, (parameters.upper - parameters.lower)[self.columns] / 5)
-        return np.maximum(np.minimum(steps, widest), 16 * np.spacing(values))
+        steps = np.maximum(np.minimum(steps, widest), 16 * np.spacing(values))
+        return steps
 
     def _fill(self, site: Site, transposed: Matrix, pending: Indices) -> bool:
         """Difference the pending columns in one batch, and in further ones only where runs fail."""
@@ -172,6 +189,19 @@ class Differences:
             self.roughness = measured
         return self.noise > 3 * before
 
+    def _audit_points(self, site: Site, steps: Vector, multiple: float) -> Matrix:
+        move = multiple * self._inward(site, steps * (0.4 + np.arange(len(steps)) * 0.618 % 0.4))
+        return site.point + np.outer([1.0, 0.5][: 1 + self.central], move)
+
+    def sharpen(self, site: Site, errors: Vector) -> bool:
+        """Make later Jacobians more accurate than one with these errors. False if nothing more can be done."""
+        curved = 10 * self.slopes * self.steps / self.spans(site)
+        unexplained = self.central or norm(errors[self.columns] * self.steps) > norm(curved * self.steps)
+        noisy = self.miss > 10 * self.noise * site.magnitude and self._probes < MOST_PROBES
+        improved = (unexplained and noisy and self.probe(site)) or not self.central
+        self.central = True
+        return improved
+
     def audit(self, site: Site, jacobian: Matrix) -> Vector:
         """The error of each column, in sds of the observations for a unit change in the parameter.
 
@@ -183,16 +213,14 @@ class Differences:
             return errors
         miss = 0.0
         for multiple in MULTIPLES[:4]:
-            move = multiple * self._inward(
-                site, self.steps * (0.4 + np.arange(len(self.steps)) * 0.618 % 0.4)
-            )
-            points = site.point + np.outer([1.0, 0.5][: 1 + self.central], move)
+            points = self._audit_points(site, self.steps, multiple)
             runs = self.evaluate(points)
             if runs.ok.all():
                 misses = runs.outputs - site.outputs - (points - site.point) @ jacobian.T
                 # The second point takes out the curvature, which central differences do not suffer from.
                 miss = site.length((4 * misses[1] - misses[0]) / 4 if self.central else misses[0])
                 break
+        self.miss = miss
         floor = self.noise * site.magnitude / (1 + self.central)
         errors[self.columns] = (
             np.where(self.slopes > 0, max(miss / sqrt(len(self.columns)), floor), 0) / self.steps

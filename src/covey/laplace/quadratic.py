@@ -109,5 +109,5 @@ def _damped(
         if not length > 1.2 * radius:
             break
         weighted = move * weights
-        damping += (length / radius - 1) * length * length / abs(weighted @ inverse @ weighted)
+        damping += (length / radius - 1) * length * length / abs(float(weighted @ inverse @ weighted))
     return move, damping, inverse

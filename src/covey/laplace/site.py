@@ -10,6 +10,8 @@ from covey.problem.arrays import Matrix, Vector
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
 
+BATCH_OUTPUTS = 2**24
+
 
 def norm(vector: Vector) -> float:
     return sqrt(vector.dot(vector))
@@ -59,6 +61,12 @@ class Site:
     def sizes(self) -> Vector:
         """What counts as a large change in each parameter."""
         return np.maximum(abs(self.point), self.problem.parameters.typical)
+
+
+def batches(problem: Problem, points: Matrix) -> list[Matrix]:
+    """As few batches as memory allows. Their size depends on the job alone."""
+    rows = max(BATCH_OUTPUTS // problem.observations, 16)
+    return [points[first : first + rows] for first in range(0, len(points), rows)]
 
 
 def visit(problem: Problem, evaluate: Evaluator, point: Vector) -> Site | None:
