@@ -1,1 +1,35 @@
-"""Bayesian calibration of expensive simulators."""
+"""Bayesian calibration of expensive simulators.
+
+The names here are imported on first use, so that the command line and Dask's workers start quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from covey.errors import CoveyError, InputError, StoreError
+
+if TYPE_CHECKING:
+    from covey.api import run
+    from covey.job.job import Job, load_job
+    from covey.report.result import Result, load_result
+
+__version__ = "0.1.0"
+__all__ = ["CoveyError", "InputError", "Job", "Result", "StoreError", "load_job", "load_result", "run"]
+
+_HOMES = {
+    "Job": "job.job",
+    "load_job": "job.job",
+    "Result": "report.result",
+    "load_result": "report.result",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'covey' has no attribute '{name}'")
+    return getattr(import_module(f"covey.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -101,8 +101,12 @@ class History:
         stride = 1 << (2 * warmed // TRACE_LENGTH).bit_length()
         early = 2 ** np.floor(np.log2(np.maximum(steps, 16) / 16)).astype(int)
         kept = steps % np.minimum(stride, early) == 0
-        phases = old.phases if old.phases and old.phases[-1][0] == phase else (*old.phases, (phase, old.warmed))
-        self.samples = replace(old, warmed=warmed, trace=states[:, kept], trace_steps=steps[kept], phases=phases)
+        phases = (
+            old.phases if old.phases and old.phases[-1][0] == phase else (*old.phases, (phase, old.warmed))
+        )
+        self.samples = replace(
+            old, warmed=warmed, trace=states[:, kept], trace_steps=steps[kept], phases=phases
+        )
 
     def diagnose(self) -> Diagnostics:
         """Each rank gathers a share of the parameters from all chains, one at a time."""
@@ -110,7 +114,9 @@ class History:
         together = ensemble.size
         for first in range(0, self._parameters, together):
             group = range(first, min(first + together, self._parameters))
-            for index, parcels in zip(group, ensemble.exchange([self._column(i) for i in group]), strict=True):
+            for index, parcels in zip(
+                group, ensemble.exchange([self._column(i) for i in group]), strict=True
+            ):
                 if parcels:
                     columns = {chain: column for parcel in parcels for chain, column in parcel.items()}
                     rows[index] = diagnose(np.array([columns[chain] for chain in sorted(columns)]))

@@ -24,6 +24,10 @@ class Plan:
     delay: int
     thin: int
 
+    @property
+    def kept(self) -> int:
+        return (self.steps - self.burn_in - self.tune_in - self.delay) // self.thin
+
 
 @record
 class Settings:

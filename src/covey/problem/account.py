@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covey.problem.arrays import Vector, record
+from covey.problem.arrays import Matrix, Vector, record
 from covey.problem.seams import Status
 
-FAILURES_KEPT = 500
+FAILURES_KEPT = 300
+TRIED_KEPT = 4000
 
 
 @record
@@ -21,6 +22,7 @@ class Failure:
 class Account:
     counts: tuple[int, ...] = (0,) * len(Status)  # runs, by Status
     failures: tuple[Failure, ...] = ()  # the latest few hundred
+    tried: Matrix | None = None  # once any run has failed: the latest points, each followed by its Status
 
     @property
     def evaluations(self) -> int:
@@ -34,4 +36,6 @@ class Account:
 def merge(accounts: Sequence[Account]) -> Account:
     counts = np.sum([account.counts for account in accounts], axis=0)
     failures = [failure for account in accounts for failure in account.failures]
-    return Account(tuple(counts.tolist()), tuple(failures[-FAILURES_KEPT:]))
+    tried = [account.tried for account in accounts if account.tried is not None]
+    latest = np.concatenate(tried)[-TRIED_KEPT:] if tried else None
+    return Account(tuple(counts.tolist()), tuple(failures[-FAILURES_KEPT:]), latest)

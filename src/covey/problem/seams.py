@@ -48,6 +48,19 @@ class Runs:
         return Runs(np.full((points, observations), np.nan), np.full(points, status, np.int8), message)
 
 
+def join(parts: Sequence[Runs]) -> Runs:
+    """The runs of several batches, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    telling = [part for part in parts if part.message]
+    message = next(
+        (part.message for part in telling if part.failed.any()), telling[0].message if telling else ""
+    )
+    return Runs(
+        np.concatenate([p.outputs for p in parts]), np.concatenate([p.status for p in parts]), message
+    )
+
+
 class Evaluator(Protocol):
     """Runs the job's models, in this process or on any rank or worker, and counts the runs."""
 

@@ -1,0 +1,190 @@
+"""The evaluator that a task is handed: it turns points into model calls, and keeps the account."""
+
+from collections import OrderedDict, deque
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from covey.job.experiment import Experiment
+from covey.problem.account import FAILURES_KEPT, Account, Failure
+from covey.problem.arrays import Indices, Matrix, Vector
+from covey.problem.posterior import Problem
+from covey.problem.seams import Runs, Status, join
+
+Call = tuple[int, Matrix]  # an experiment, and the points that go into one call of its model
+
+MOST_POINTS_IN_CALL = 2048
+MOST_VALUES_IN_CALL = 1 << 20
+REMEMBERED_VALUES = 1 << 24
+TRIED_BY_TASK = 1000
+
+
+class Backend(Protocol):
+    """Where calls are made."""
+
+    def run(self, calls: Sequence[Call]) -> list[Runs]: ...
+
+    def one(self, experiment: int, point: Vector) -> Vector | Runs:
+        """The outputs of a call with one point, or how it failed."""
+
+
+class Tally:
+    """The runs of one task."""
+
+    def __init__(self) -> None:
+        self.counts = [0] * len(Status)
+        self.failures: deque[Failure] = deque(maxlen=FAILURES_KEPT)
+        self.tried: deque[tuple[Vector, int]] = deque(maxlen=TRIED_BY_TASK)
+
+    def add(self, points: Matrix, status: Sequence[int], messages: dict[int, str]) -> None:
+        for kind, count in enumerate(np.bincount(status, minlength=len(Status)).tolist()):
+            self.counts[kind] += count
+        self.tried.extend(zip(points[-TRIED_BY_TASK:], status[-TRIED_BY_TASK:], strict=True))
+        self.failures.extend(Failure(points[i].copy(), int(status[i]), text) for i, text in messages.items())
+
+    def account(self, any_failed: bool) -> Account:
+        tried = None
+        if self.tried and (any_failed or self.failures):
+            points, status = zip(*self.tried, strict=True)
+            tried = np.column_stack([np.array(points), status])
+        return Account(tuple(self.counts), tuple(self.failures), tried)
+
+
+class TaskEvaluator:
+    """How points are grouped into calls depends on the job alone, as BLAS's bits depend on the batch."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        experiments: Sequence[Experiment],
+        backend: Backend,
+        width: int = 1,
+        tally: Tally | None = None,
+        remember: bool = False,
+    ) -> None:
+        self._problem = problem
+        self._experiments = experiments
+        self._backend = backend
+        self._remember = remember
+        self._memory: OrderedDict[tuple[int, bytes], Runs] = OrderedDict()
+        self._direct = not remember and all(experiment.free for experiment in experiments)
+        self.width = width
+        self.tally = tally or Tally()
+
+    @property
+    def evaluations(self) -> int:
+        return sum(self.tally.counts)
+
+    def remembering(self) -> "TaskEvaluator":
+        if self._remember:
+            return self
+        return TaskEvaluator(self._problem, self._experiments, self._backend, self.width, self.tally, True)
+
+    def __call__(self, points: Matrix) -> Runs:
+        return self._batch(points, singly=False)
+
+    def singly(self, points: Matrix) -> Runs:
+        return self._batch(points, singly=True)
+
+    def one(self, point: Vector) -> Vector | None:
+        if not self._direct:
+            runs = self.singly(point[None])
+            return runs.outputs[0] if runs.ok[0] else None
+        parts = []
+        for index in range(len(self._experiments)):
+            outcome = self._backend.one(index, point)
+            if isinstance(outcome, Runs):
+                messages = {0: self._said(index, outcome)} if outcome.failed[0] else {}
+                self.tally.add(point[None], outcome.status.tolist(), messages)
+                return None
+            parts.append(outcome)
+        self.tally.counts[0] += 1
+        self.tally.tried.append((point, 0))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _said(self, index: int, runs: Runs) -> str:
+        return f"experiments.{self._experiments[index].name}: {runs.message}"
+
+    def _keys(self, index: int, points: Matrix) -> list[tuple[int, bytes]] | None:
+        """What this experiment's model would see at each point, if its runs are remembered."""
+        free = self._experiments[index].free
+        if free and not self._remember:
+            return None
+        seen = np.zeros(points.shape[1], bool)
+        for where in free.values():
+            seen[where] = True
+        return [(index, row.tobytes()) for row in points[:, seen & self._problem.modelled] + 0.0]
+
+    def _calls(self, index: int, points: Matrix, singly: bool) -> list[Call]:
+        experiment, size = self._experiments[index], 1
+        if experiment.vectorized and experiment.free and not singly:
+            size = max(1, min(MOST_POINTS_IN_CALL, MOST_VALUES_IN_CALL // experiment.table.rows))
+        return [(index, points[first : first + size]) for first in range(0, len(points), size)]
+
+    def _batch(self, given: Matrix, singly: bool) -> Runs:
+        possible = np.isfinite(self._problem.parameters.log_prior(given))
+        points = np.ascontiguousarray(given[possible], dtype=float)
+        if not len(points):
+            return Runs.failure(len(given), self._problem.observations, Status.INFEASIBLE, "")
+        parts, messages, ran = self._by_experiment(points, singly)
+        outputs = parts[0].outputs if len(parts) == 1 else np.hstack([part.outputs for part in parts])
+        status, failures = np.zeros(len(points), np.int8), {}
+        for index, part in enumerate(parts):  # the first experiment that is not OK decides
+            for row in np.flatnonzero(part.failed & (status == Status.OK)).tolist():
+                failures[row] = self._said(index, messages[index][row])
+            status = np.where(status == Status.OK, part.status, status)
+        outputs[status != Status.OK] = np.nan
+        counted = (
+            {int(np.searchsorted(ran, row)): failures[row] for row in sorted(failures.keys() & set(ran))}
+            if failures
+            else {}
+        )
+        self.tally.add(points[ran], status[ran].tolist(), counted)
+        message = (
+            failures[min(failures)]
+            if failures
+            else next((self._said(i, p) for i, p in enumerate(parts) if p.message), "")
+        )
+        if possible.all():
+            return Runs(outputs, status, message)
+        runs = Runs.failure(len(given), outputs.shape[1], Status.INFEASIBLE, message)
+        runs.outputs[possible], runs.status[possible] = outputs, status
+        return runs
+
+    def _by_experiment(self, points: Matrix, singly: bool) -> tuple[list[Runs], list[list[Runs]], Indices]:
+        """Each experiment's runs; the call that each of those came from; and the points that cost a run."""
+        plans, calls, ran = [], [], np.zeros(len(points), bool)
+        for index in range(len(self._experiments)):
+            keys, new = self._keys(index, points), np.arange(len(points))
+            if keys is not None:
+                firsts = {key: row for row, key in reversed(list(enumerate(keys))) if key not in self._memory}
+                new = np.array(sorted(firsts.values()), np.intp)
+            ran[new] = True
+            own = self._calls(index, points if keys is None else points[new], singly)
+            plans.append((keys, new, slice(len(calls), len(calls) + len(own))))
+            calls += own
+        results = self._backend.run(calls) if calls else []
+        parts, sources = [], []
+        for keys, new, span in plans:
+            source = [runs for runs in results[span] for _ in range(len(runs.status))]
+            if keys is None:
+                parts.append(join(results[span]))
+            else:
+                rows = (_row(runs, i) for runs in results[span] for i in range(len(runs.status)))
+                self._memory.update(zip((keys[row] for row in new), rows, strict=True))
+                source = [self._memory[key] for key in keys]
+                parts.append(join([_row(source[0], 0)] if len(source) == 1 else source))
+                for key in keys:
+                    self._memory.move_to_end(key)
+            sources.append(source)
+        while len(self._memory) > len(parts) * max(
+            2, REMEMBERED_VALUES // (self._problem.observations + 100)
+        ):
+            self._memory.popitem(last=False)
+        return parts, sources, np.flatnonzero(ran)
+
+
+def _row(runs: Runs, index: int) -> Runs:
+    message = runs.message if runs.status[index] else ""
+    return Runs(runs.outputs[index : index + 1].copy(), runs.status[index : index + 1].copy(), message)

@@ -1,0 +1,71 @@
+"""Model calls made in this process."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+
+from covey.evaluate.evaluator import Call
+from covey.evaluate.function import FunctionModel
+from covey.evaluate.ledger import WORTH_RECORDING, Ledger, entry
+from covey.evaluate.model import Model
+from covey.problem.arrays import Vector
+from covey.problem.seams import Runs
+
+BEAT = 0.05  # seconds
+
+
+def single(runs: Runs) -> Vector | Runs:
+    """A call with one point, as `Backend.one` reports it."""
+    return runs if runs.status[0] else runs.outputs[0]
+
+
+class LocalBackend:
+    """`beat` is called between runs, many times a second, with the new ledger entries."""
+
+    def __init__(self, models: Sequence[Model], ledger: Ledger, beat: Callable[[list[bytes]], None]) -> None:
+        self._models = models
+        self._direct = [model.one if isinstance(model, FunctionModel) else None for model in models]
+        self._ledger = ledger
+        self._replaying = len(ledger) > 0
+        self._beat = beat
+        self._due = 0.0
+        self._entries: list[bytes] = []
+        self.calls = 0
+        self.seconds = 0.0
+
+    def run(self, calls: Sequence[Call]) -> list[Runs]:
+        return [self._ledger.find(*call) or self._call(call) for call in calls]
+
+    def one(self, experiment: int, point: Vector) -> Vector | Runs:
+        direct = self._direct[experiment]
+        if direct is None:
+            return single(self.run([(experiment, point[None])])[0])
+        if self._replaying and (found := self._ledger.find(experiment, point[None])):
+            return single(found)
+        began = perf_counter()
+        outcome = direct(point)
+        ended = perf_counter()
+        self.calls += 1
+        self.seconds += ended - began
+        if ended - began > WORTH_RECORDING or ended > self._due:
+            self._note((experiment, point[None]), FunctionModel.as_runs(outcome), began, ended)
+        return outcome
+
+    def _call(self, call: Call) -> Runs:
+        began = perf_counter()
+        runs = self._models[call[0]](call[1])
+        ended = perf_counter()
+        self.calls += 1
+        self.seconds += ended - began
+        self._note(call, runs, began, ended)
+        return runs
+
+    def _note(self, call: Call, runs: Runs, began: float, ended: float) -> None:
+        if ended - began > WORTH_RECORDING * len(call[1]):
+            self._entries.append(entry(*call, runs))
+        if ended > self._due:
+            self._due = ended + BEAT
+            self._beat(self.take())
+
+    def take(self) -> list[bytes]:
+        entries, self._entries = self._entries, []
+        return entries

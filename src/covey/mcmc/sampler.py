@@ -1,0 +1,11 @@
+"""One step of whichever sampler the job names."""
+
+from covey.mcmc import metropolis
+from covey.mcmc.starts import begin
+from covey.mcmc.state import Sampling, State
+
+
+def step(sampling: Sampling, state: State | None) -> State:
+    if state is None:
+        return begin(sampling)
+    return metropolis.step(sampling, state)

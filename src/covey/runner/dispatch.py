@@ -1,0 +1,194 @@
+"""One queue of model calls for the whole job, served by every rank or by Dask's workers.
+
+Tasks on any rank ask for calls; rank 0 hands each to whichever worker is idle, records its result in
+the ledger, and answers a request when its last call ends. No task waits for another's runs.
+"""
+
+import itertools
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from covey.errors import Stopped
+from covey.evaluate.evaluator import Call
+from covey.evaluate.ledger import WORTH_RECORDING, Ledger, entry
+from covey.evaluate.local import single
+from covey.evaluate.model import Model
+from covey.problem.arrays import Matrix, Vector
+from covey.problem.seams import Runs
+from covey.runner.world import World
+
+if TYPE_CHECKING:
+    from covey.evaluate.dask_pool import DaskPool
+
+PARCEL_SECONDS = 0.05  # quick calls travel together, up to about this much work
+MODEL_STACK = 256 << 20  # bytes; Fortran keeps its arrays there
+
+
+@dataclass
+class Request:
+    rank: int
+    number: int
+    results: list[Runs | None]
+    missing: int
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Calls of one experiment that went to one worker."""
+
+    places: list[tuple[Request, int]]
+    calls: list[Call]
+    began: float
+    rank: int | None  # None under Dask
+
+
+class Broker:
+    """Rank 0's side."""
+
+    def __init__(self, world: World, pool: "DaskPool | None", record: Callable[[list[bytes]], None]) -> None:
+        self._world, self._post, self._pool, self._record = world, world.post, pool, record
+        self._waiting: deque[tuple[Request, int, Call]] = deque()
+        self._idle = deque([*range(1, world.size), 0])
+        self._out: dict[int, Parcel] = {}
+        self._tickets = itertools.count()
+        self._pace: dict[int, float] = {}  # seconds for a call, by experiment
+        self.calls = 0
+        self.seconds = 0.0
+        self._post.handlers |= {"request": self._request, "done": self._done, "future": self._future}
+        self._post.ticks.append(self._hand_out)
+
+    def _request(self, rank: int, number: int, calls: list[Call]) -> None:
+        request = Request(rank, number, [None] * len(calls), len(calls))
+        self._waiting.extend((request, place, call) for place, call in enumerate(calls))
+
+    def _hand_out(self) -> None:
+        if self._world.halted:
+            self._waiting.clear()
+        while self._waiting:
+            width = self._pool.width if self._pool else self._world.size
+            if len(self._out) >= 2 * width if self._pool else not self._idle:
+                return
+            experiment = self._waiting[0][2][0]
+            most = min(PARCEL_SECONDS / self._pace.get(experiment, 1.0), len(self._waiting) / width)
+            taken = [self._waiting.popleft()]
+            while len(taken) + 1 <= most and self._waiting[0][2][0] == experiment:
+                taken.append(self._waiting.popleft())
+            ticket, calls = next(self._tickets), [call for _, _, call in taken]
+            rank = None if self._pool else self._idle.popleft()
+            self._out[ticket] = Parcel([item[:2] for item in taken], calls, perf_counter(), rank)
+            self._send(ticket, rank, experiment, [points for _, points in calls])
+
+    def _send(self, ticket: int, rank: int | None, experiment: int, batches: list[Matrix]) -> None:
+        if self._pool:
+            future = self._pool.submit(experiment, batches)
+            future.add_done_callback(lambda done: self._post.send(0, "future", ticket, done))
+        elif rank is not None:
+            self._post.send(rank, "work", ticket, experiment, batches)
+
+    def _future(self, ticket: int, future: Future[list[Runs]]) -> None:
+        if ticket in self._out and not self._world.halted:
+            self._done(ticket, future.result())
+
+    def _done(self, ticket: int, results: list[Runs]) -> None:
+        parcel = self._out.pop(ticket, None)
+        if parcel is None:
+            return
+        # A model that holds the interpreter keeps rank 0 from handing out work. With many ranks, it stops.
+        if parcel.rank is not None and (parcel.rank or self._world.size < 8 or self._post.overslept < 1):
+            self._idle.append(parcel.rank)
+        seconds = perf_counter() - parcel.began
+        self._pace[parcel.calls[0][0]] = seconds / len(results)
+        self.calls, self.seconds = self.calls + len(results), self.seconds + seconds
+        if seconds > WORTH_RECORDING * sum(len(points) for _, points in parcel.calls):
+            self._record([entry(*call, runs) for call, runs in zip(parcel.calls, results, strict=True)])
+        for (request, place), runs in zip(parcel.places, results, strict=True):
+            request.results[place] = runs
+            request.missing -= 1
+            if not request.missing:
+                self._post.send(request.rank, "reply", request.number, request.results)
+
+    def abandon(self) -> None:
+        self._waiting.clear()
+        self._out.clear()
+
+
+class Worker:
+    """A rank's thread for model calls, which leaves its main thread free to pass messages and to stop."""
+
+    def __init__(self, world: World, models: Callable[[], Sequence[Model]]) -> None:
+        self._world, self._models = world, models
+        self._work: queue.SimpleQueue[tuple[int, Model, list[Matrix]] | None] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        world.post.handlers |= {"work": self._accept, "raise": self._raise}
+
+    def _accept(self, ticket: int, experiment: int, batches: list[Matrix]) -> None:
+        if self._thread is None:
+            usual = threading.stack_size(MODEL_STACK)
+            self._thread = threading.Thread(target=self._serve, name="covey-model", daemon=True)
+            self._thread.start()
+            threading.stack_size(usual)
+        if not self._world.halted:
+            self._work.put((ticket, self._models()[experiment], batches))
+
+    def _raise(self, error: BaseException) -> None:
+        raise error
+
+    def _serve(self) -> None:
+        world = self._world
+        while (work := self._work.get()) is not None:
+            ticket, model, batches = work
+            try:
+                letter: tuple[object, ...] = (0, "done", ticket, [model(points) for points in batches])
+            except BaseException as error:
+                letter = (world.rank, "raise", error)
+            if not world.stop.reason and self._thread:  # else the signal may have cut the run short
+                world.post.send(*letter)  # type: ignore[arg-type]
+
+    def close(self) -> None:
+        self._thread = None
+        self._work.put(None)
+
+
+class SharedBackend:
+    """A task thread's side: it blocks until rank 0 answers."""
+
+    def __init__(self, world: World) -> None:
+        self._post = world.post
+        self._numbers = itertools.count()
+        self._asked: dict[int, Future[list[Runs]]] = {}
+        self._closed = False
+        self.ledger = Ledger()
+        self._post.handlers["reply"] = self._reply
+
+    def run(self, calls: Sequence[Call]) -> list[Runs]:
+        known = [self.ledger.find(*call) for call in calls]
+        new = [call for call, runs in zip(calls, known, strict=True) if runs is None]
+        results = iter(self._ask(new) if new else ())
+        return [runs or next(results) for runs in known]
+
+    def one(self, experiment: int, point: Vector) -> Vector | Runs:
+        return single(self.run([(experiment, point[None])])[0])
+
+    def _ask(self, calls: list[Call]) -> list[Runs]:
+        number = next(self._numbers)
+        future = self._asked[number] = Future()
+        if self._closed:
+            raise Stopped
+        self._post.send(0, "request", self._post.rank, number, calls)
+        return future.result()
+
+    def _reply(self, number: int, results: list[Runs]) -> None:
+        if future := self._asked.pop(number, None):
+            future.set_result(results)
+
+    def close(self) -> None:
+        """Let the waiting tasks unwind."""
+        self._closed = True
+        while self._asked:
+            self._asked.popitem()[1].set_exception(Stopped())

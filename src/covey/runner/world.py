@@ -1,0 +1,135 @@
+"""Collectives that cannot hang on a rank that has raised or been told to stop.
+
+Every collective begins with the same non-blocking vote. A rank that raises tells the others to
+leave their work, and casts its fault in the next vote. All ranks then raise that one fault.
+"""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from covey.errors import CoveyError, Stopped
+from covey.runner.post import Post
+from covey.runner.stop import Stop
+
+T = TypeVar("T")
+PATIENCE = 8.0  # seconds to wait, after a fault, for a rank that is stuck in native code
+
+
+class RankError(CoveyError):
+    """An unexpected exception on another rank. The message is its traceback."""
+
+
+class World:
+    def __init__(self, comm: Any = None, stop: Stop | None = None) -> None:
+        self.comm = None if comm is None else comm.Dup()
+        self.post = Post(self.comm)
+        self.rank, self.size = self.post.rank, self.post.size
+        self.stop = stop or Stop()
+        self._halted = False  # some rank has a fault or a request to stop
+        self._agreed: BaseException | None = None
+        self.post.handlers["halt"] = self._halt
+        self.post.ticks.append(self._notice_stop)
+
+    def _halt(self) -> None:
+        self._halted = self._agreed is None
+
+    def _announce(self) -> None:
+        if not self._halted and self._agreed is None:
+            self._halted = True
+            for rank in range(self.size):
+                self.post.send(rank, "halt")
+
+    def _notice_stop(self) -> None:
+        if self.stop.reason:
+            self._announce()
+
+    @property
+    def halted(self) -> bool:
+        return self._halted or (bool(self.stop.reason) and self._agreed is None)
+
+    def check(self) -> None:
+        """Leave the work in hand if any rank has asked for that."""
+        if self.halted:
+            raise Stopped(self.stop.reason)
+
+    def _vote(self, fault: BaseException | None = None) -> None:
+        if self.size == 1:
+            self.post.turn()
+            faults = [fault or Stopped(self.stop.reason)] if fault or self.halted else []
+        else:
+            faults = self._poll(fault)
+        if faults:
+            # An error outranks a request to stop, and a request with its reason outranks an echo.
+            self._agreed = min(faults, key=lambda f: (isinstance(f, Stopped), not str(f)))
+            self._halted = False
+            raise self._agreed
+
+    def _poll(self, fault: BaseException | None) -> list[BaseException]:
+        from mpi4py import MPI
+
+        since = None
+
+        def patiently(done: Callable[[], bool]) -> bool:
+            nonlocal since
+            if (fault and not isinstance(fault, Stopped)) or (self.halted and self.stop.reason):
+                since = since or perf_counter()
+                if perf_counter() - since > PATIENCE + min(self.rank, 10) / 10:
+                    self._abort(fault or Stopped(self.stop.reason))
+            return done()
+
+        self.post.wait(lambda: patiently(lambda: self.post.sent))
+        vote = np.array([bool(fault) or self.halted], np.int32)
+        request = self.comm.Iallreduce(MPI.IN_PLACE, vote, MPI.MAX)
+        self.post.wait(lambda: patiently(request.Test))
+        self.post.wait(lambda: self.post.received)
+        if not vote[0]:
+            return []
+        own = fault or Stopped(self.stop.reason)
+        faults: list[BaseException] = self.comm.allgather(self._portable(own))
+        faults[self.rank] = own
+        return faults
+
+    def _portable(self, fault: BaseException) -> BaseException:
+        if isinstance(fault, CoveyError | Stopped):
+            return fault
+        return RankError(f"rank {self.rank} failed:\n{''.join(traceback.format_exception(fault)).strip()}")
+
+    def _abort(self, fault: BaseException) -> None:
+        cause = f"stopped by {fault}" if isinstance(fault, Stopped) else self._portable(fault)
+        print(
+            f"covey: {cause}\nA rank did not answer. What was committed is safe.", file=sys.stderr, flush=True
+        )
+        self.comm.Abort(75 if isinstance(fault, Stopped) else 1)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If any rank raises inside, all raise. Once they have, requests to stop are not heeded again."""
+        try:
+            yield
+        except BaseException as error:
+            if error is self._agreed:
+                raise
+            fault = Stopped("SIGINT") if isinstance(error, KeyboardInterrupt) else error
+        else:
+            return self._vote()
+        self._announce()
+        self._vote(fault)
+
+    def gather(self, value: T) -> list[T]:
+        self._vote()
+        return [value] if self.size == 1 else list(self.comm.allgather(value))
+
+    def lead(self, work: Callable[[], T]) -> T:
+        """Rank 0 does the work, and every rank gets its value."""
+        return self.gather(work() if self.rank == 0 else None)[0]  # type: ignore[return-value]
+
+    def deal(self, parcels: Sequence[T]) -> list[T]:
+        """Give parcel i to rank i, and return what each rank gave to this one."""
+        self._vote()
+        return list(parcels) if self.size == 1 else list(self.comm.alltoall(parcels))
