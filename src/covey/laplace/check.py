@@ -76,7 +76,7 @@ def check(
             f"Pareto k is {k:.2f}, above {HIGHEST_K}: the posterior has mass where the Gaussian has little."
         )
     else:
-        faults += _mismatch(gaussian, labels, points, weights, 1 / (weights @ weights), "importance sampling")
+        faults += _mismatch(gaussian, labels, points, weights, norm(weights) ** -2, "importance sampling")
     if draws is None and not faults:
         faults += _other_mode(problem, evaluate, gaussian, factor, seed)
     if faults:

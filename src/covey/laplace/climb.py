@@ -15,13 +15,15 @@ from covey.laplace.curvature import definite, observed_precision, working_precis
 from covey.laplace.differences import Differences
 from covey.laplace.nuisance import nuisance_of
 from covey.laplace.quadratic import Quadratic, Step
+from covey.laplace.secant import Secant
 from covey.laplace.site import Site, norm, visit
-from covey.problem.arrays import Matrix, Vector, record
+from covey.problem.arrays import Mask, Matrix, Vector, record
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
 
 FIRST_RADIUS = 1.0
 MOST_CORRECTIONS = 4
+NEAR_TOP = 3.0  # posterior sds
 
 
 class Stop(StrEnum):
@@ -82,9 +84,10 @@ def climb(
 
 
 class Ascent:
-    """A climb's state. Between calls, `jacobian`, `quadratic` and `full` describe `site`."""
+    """A climb's state. Between calls, `jacobian`, `precision`, `quadratic` and `full` describe `site`."""
 
     quadratic: Quadratic
+    previous: tuple[Vector, Matrix]  # the last move, and the precision before it
     full: Step  # the step with no trust region
 
     def __init__(self, site: Site, differences: Differences, radius: float = FIRST_RADIUS) -> None:
@@ -92,7 +95,9 @@ class Ascent:
         self.nuisance = nuisance_of(self.problem)
         self.path = [site.point]
         self.radius = radius
-        self.previous: Quadratic | None = None
+        self.setbacks = 0  # steps that fell well short of their promise
+        self.site, self.precision = site, np.zeros((len(site.point), len(site.point)))
+        self._secant = Secant()
         self.jacobian = np.zeros((len(site.outputs), len(site.point)))
         self._stepped = np.ones(len(site.point), bool)
         self._stepped[self.nuisance.scales] = False
@@ -108,26 +113,38 @@ class Ascent:
     def adopt(self, site: Site, jacobian: Matrix) -> None:
         if site.point is not self.path[-1]:
             self.path.append(site.point)
-        self.previous = getattr(self, "quadratic", None)
-        self.site, self.jacobian = site, jacobian
-        parameters, gradient = self.problem.parameters, site.gradient(jacobian)
-        precision = working_precision(site, jacobian)
+        gradient, precision = site.gradient(jacobian), working_precision(site, jacobian)
         if not np.isfinite(precision.sum() + gradient.sum()):
             self.blind, precision, gradient = True, np.zeros_like(precision), np.zeros_like(gradient)
-        self.quadratic = Quadratic(parameters, site.point, gradient, precision, self._stepped)
-        self.full = self.quadratic.solve(site.sizes)
-        # Reweighting is safe but slow. Near the top, Newton's method moves the noise along with the rest.
-        if not (self._plain or self.blind) and self.full.length < 1:
+        move, turn = site.point - self.site.point, site.gradient(self.jacobian) - gradient
+        self.previous = (move, self.precision)
+        self.site, self.jacobian, self.precision = site, jacobian, precision
+        self._model(gradient, precision, self._stepped)
+        if self.blind or self.full.length > NEAR_TOP:
+            self._secant.forget()
+            return
+        # Near the top, Gauss-Newton is safe but can be slow, so put back the curvature that it leaves out.
+        moving = self._stepped
+        if not self._plain and self.full.length < 1:
             observed = observed_precision(site, jacobian)
             if definite(observed - 0.05 * precision):
-                self.quadratic = Quadratic(
-                    parameters, site.point, gradient, observed, np.ones_like(self._stepped)
-                )
-                self.full = self.quadratic.solve(site.sizes)
+                self.precision, moving = observed, np.ones_like(moving)
+        if self.differences.roughness:
+            self._secant.forget()
+        else:
+            self._secant.update(move, turn, self.precision)
+        if self._secant.trusted is not None:
+            self._model(gradient, self.precision + self._secant.trusted, moving)
+        elif self.precision is not precision:
+            self._model(gradient, self.precision, moving)
+
+    def _model(self, gradient: Vector, precision: Matrix, moving: Mask) -> None:
+        self.quadratic = Quadratic(self.problem.parameters, self.site.point, gradient, precision, moving)
+        self.full = self.quadratic.solve(self.site.sizes)
 
     def summit(self, stop: Stop) -> Summit:
         site, remaining = self.site, inf if self.blind else self.full.length
-        precision, path = self.quadratic.precision, np.array(self.path)
+        precision, path = self.precision, np.array(self.path)
         return Summit(
             site.point, site.lp, site.outputs, self.jacobian, precision, path, stop.value, remaining
         )
@@ -161,8 +178,10 @@ class Ascent:
 
     def polish(self) -> Site:
         """Where the next full step leads, if that is no worse. The current site stays."""
-        site = visit(self.problem, self.evaluate, self.quadratic.arrive(self.full.move))
-        return site if site and site.lp >= self.site.lp - 3 * self.jitter() else self.site
+        for share in (1.0, 0.97, 0.94):  # a run may fail for reasons that have nothing to do with its point
+            if site := visit(self.problem, self.evaluate, self.quadratic.arrive(share * self.full.move)):
+                return site if site.lp >= self.site.lp - 3 * self.jitter() else self.site
+        return self.site
 
     def misled(self, trial: Site) -> bool:
         """Whether a trial shows that noise had spoilt the Jacobian, which is then taken again."""
@@ -204,6 +223,7 @@ class Ascent:
             trial = self._correct(trial, step, units)
             ratio = (trial.lp - site.lp + slack) / (step.gain + slack)
             if ratio < 0.25:
+                self.setbacks += 1
                 self.radius = length / (2 if ratio > 0 else 3)
             elif ratio > 0.7:
                 self.radius = max(self.radius, 2 * length)
@@ -217,7 +237,8 @@ class Ascent:
         limit = 0.5 * norm(step.move / units)
         for _ in range(MOST_CORRECTIONS):
             move = trial.point - self.site.point
-            force = (trial.gradient(self.jacobian) - step.damping * move / units**2)[step.free]
+            restraint = (self.quadratic.precision - self.precision) @ move + step.damping * move / units**2
+            force = (trial.gradient(self.jacobian) - restraint)[step.free]
             change = step.inverse @ force
             hope, gained = 0.5 * float(force @ change), trial.lp - self.site.lp
             size = norm(change / units[step.free])

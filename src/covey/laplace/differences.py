@@ -93,7 +93,6 @@ class Differences:
     def _choose(self, site: Site) -> Vector:
         parameters, values = self.problem.parameters, abs(site.point[self.columns])
         sizes = np.minimum(site.sizes, 10 * parameters.scale)[self.columns]
-        steps: Vector
         if self._reach is None:
             steps = FIRST_STEP * np.where(values > 0, np.minimum(values, sizes), sizes)
         else:
@@ -103,8 +102,7 @@ class Differences:
             # A thousandth of an sd costs no accuracy that matters, and clears noise not yet noticed.
             steps = np.maximum(steps, np.minimum(1e-3 / self.slopes, FIRST_STEP * spans))
         widest = np.minimum(WIDEST_STEP * sizes, (parameters.upper - parameters.lower)[self.columns] / 5)
-        steps = np.maximum(np.minimum(steps, widest), 16 * np.spacing(values))
-        return steps
+        return np.asarray(np.maximum(np.minimum(steps, widest), 16 * np.spacing(values)))
 
     def _fill(self, site: Site, transposed: Matrix, pending: Indices) -> bool:
         """Difference the pending columns in one batch, and in further ones only where runs fail."""
@@ -194,7 +192,7 @@ class Differences:
         return site.point + np.outer([1.0, 0.5][: 1 + self.central], move)
 
     def sharpen(self, site: Site, errors: Vector) -> bool:
-        """Make later Jacobians more accurate than one with these errors. False if nothing more can be done."""
+        """Make later Jacobians more accurate than one with these errors. False if nothing can."""
         curved = 10 * self.slopes * self.steps / self.spans(site)
         unexplained = self.central or norm(errors[self.columns] * self.steps) > norm(curved * self.steps)
         noisy = self.miss > 10 * self.noise * site.magnitude and self._probes < MOST_PROBES

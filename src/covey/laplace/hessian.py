@@ -46,17 +46,18 @@ def inverse_hessian(ending: Ending) -> Inverse | None:
         return None
     steps *= shrink
     hessian = axes.T @ observed_precision(site, ascent.jacobian) @ axes + bends / np.outer(steps, steps)
-    scale = np.maximum(4 * jitter / steps**2, LEAST_ERROR) ** -0.5
+    scale = np.maximum(sqrt(6) * jitter / steps**2, LEAST_ERROR) ** -0.5
     inverse = invert(axes * scale, hessian * np.outer(scale, scale))
     flat = inverse.flat | linear.flat
-    return replace(inverse, covariance=blank(inverse.covariance, flat), flat=flat)
+    margin = min(4 * inverse.margin**2, linear.margin)  # that of a Jacobian which would err as much
+    return replace(inverse, covariance=blank(inverse.covariance, flat), flat=flat, margin=margin)
 
 
 def _free(ending: Ending) -> Indices:
     """The parameters, modelled ones first, less one held still for each flat direction."""
     site, linear = ending.site, ending.inverse
     free = np.ones(len(site.point), bool)
-    curvature = ending.ascent.quadratic.precision.diagonal()
+    curvature = ending.ascent.precision.diagonal()
     if linear.flat.any():
         lost = linear.lost * np.sqrt(np.where(curvature > 0, curvature, 1.0))[:, None]
         for _ in range(lost.shape[1]):  # Gaussian elimination with full pivoting
@@ -78,11 +79,11 @@ def _axes(precision: Matrix, free: Indices) -> Matrix:
 
 
 def _room(ending: Ending, axes: Matrix) -> Vector:
-    """The longest step along each axis that stays where the model is nearly quadratic, and fits the bounds."""
+    """The longest step along each axis over which the model is nearly quadratic, and that fits the bounds."""
     site, differences = ending.site, ending.ascent.differences
     parameters, spans = site.problem.parameters, site.sizes.copy()
     spans[differences.columns] = differences.spans(site)
-    limits = np.minimum(0.1 * spans, (parameters.upper - parameters.lower) / 10)
+    limits = np.minimum(0.2 * spans, (parameters.upper - parameters.lower) / 10)
     room: Vector = (limits[:, None] / abs(axes)).min(axis=0)
     return room
 

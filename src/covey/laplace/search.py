@@ -17,7 +17,8 @@ from covey.problem.seams import stream
 
 TOLERANCE = 0.003  # posterior sds
 MOST_ITERATIONS = 400
-SHARP = 2500.0  # a margin at which the Jacobian's error is 2% of its weakest direction
+SHARP = 200.0**2  # a margin at which the Jacobian's error is 0.5% of its weakest direction
+BLURRED = 50.0**2  # and one at which users are told of it
 
 
 def last_run(differences: Differences) -> int:
@@ -26,11 +27,13 @@ def last_run(differences: Differences) -> int:
 
 
 def first_site(differences: Differences, seed: int, attempt: int = 0) -> Site:
-    """The job's start; or, where that fails and on later attempts, a point drawn near it or from the prior."""
+    """The job's start. Where that fails, and on later attempts, a draw near it or from the prior."""
     problem, evaluate = differences.problem, differences.evaluate
     parameters, rng = problem.parameters, stream(seed, "laplace start", attempt)
     batches = [np.array([parameters.perturb(rng, 0.5) for _ in range(count)]) for count in (1, 2, 4)]
-    batches += [parameters.sample(rng, count) for count in (4, 8, 16, 32)]
+    batches += [parameters.sample(rng, count) for count in (1, 4, 16, 32)]
+    if attempt > 1 and parameters.proper.all():
+        del batches[:3]
     if not attempt:
         batches.insert(0, parameters.start[None])
         differences.prefetch(Site(problem, parameters.start, np.empty(0)))
@@ -67,9 +70,7 @@ def conclude(ascent: Ascent, stop: Stop) -> Ending:
     while not ascent.blind:
         site = ascent.site
         errors = differences.audit(site, ascent.jacobian)
-        sharp = (
-            invert_differenced(ascent.quadratic.precision + np.diag(_unfelt(ascent)), errors).margin > SHARP
-        )
+        sharp = invert_differenced(ascent.precision + np.diag(_unfelt(ascent)), errors).margin > SHARP
         if stop == Stop.BUDGET or (sharp and stop != Stop.STALLED) or not differences.sharpen(site, errors):
             inverse = invert_differenced(observed_precision(site, ascent.jacobian), errors)
             return Ending(ascent, stop, site, inverse)
@@ -81,7 +82,7 @@ def conclude(ascent: Ascent, stop: Stop) -> Ending:
 
 def _unfelt(ascent: Ascent) -> Mask:
     """Parameters with no effect at all, which no better differences would reveal."""
-    unfelt: Mask = ascent.quadratic.precision.diagonal() == 0
+    unfelt: Mask = ascent.precision.diagonal() == 0
     return unfelt
 
 
@@ -114,6 +115,10 @@ def gaussian_of(ending: Ending, reason: str, notes: list[str]) -> Gaussian:
     if roughness:
         notes.append(
             f"The model's outputs are noisy at about {roughness:.0e} of their size; steps allow for it."
+        )
+    if roughness and inverse.margin < BLURRED and not doubts:
+        notes.append(
+            f"That noise leaves the variances uncertain by up to about {2 * inverse.margin**-0.5:.0%}."
         )
     covariance, jacobian = inverse.covariance, np.ascontiguousarray(ascent.jacobian)
     return Gaussian(

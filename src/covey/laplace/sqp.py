@@ -23,8 +23,10 @@ from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
 
 FAR = 3.0  # posterior sds for each parameter, beyond which whitening says little about the way to the mode
-ROUNDS = 3  # of SLSQP, each whitened afresh
+ROUNDS = 4  # of SLSQP, each whitened afresh
 ITERATIONS = 10  # in a round
+BACKTRACKS = 5  # in a line search
+STALE = 0.7  # the change in an axis's log curvature that ends a round
 PENALTY = 1e6  # the drop in lp that stands for a failed run, so that the line search backs away
 
 
@@ -44,6 +46,8 @@ def sqp(problem: Problem, evaluate: Evaluator, seed: int, warm: Gaussian | None 
         if warm is None:
             ending, remarks = second_opinions(ending, seed)
             notes += remarks
+        if ending.stop == Stop.CONVERGED and not ending.ascent.arrived(TOLERANCE):
+            ending = conclude(ending.ascent, ending.ascent.run(TOLERANCE, last_run(differences)))
         return _with_hessian(ending, notes)
 
 
@@ -61,8 +65,12 @@ def _begin(differences: Differences, seed: int, warm: Gaussian | None) -> tuple[
     return ascent, ["The start was far from the mode, so Gauss-Newton steps came before SLSQP."]
 
 
-class _Arrived(Exception):
+class _Done(Exception):
     """Ends SLSQP, whose own tests know nothing of posterior sds or of the model's noise."""
+
+
+class _Stale(Exception):
+    """Ends a round whose coordinates are no longer white."""
 
 
 class _Round:
@@ -71,6 +79,7 @@ class _Round:
     def __init__(self, ascent: Ascent) -> None:
         self.ascent, self.origin, self.quadratic = ascent, ascent.site, ascent.quadratic
         self.axes = self._whiten()
+        self.curvatures = self._curvatures()
         self.sites: dict[bytes, Site | None] = {np.zeros(self.axes.shape[1]).tobytes(): self.origin}
         self.trials = 0  # since the last gradient
         self.hopeful = True  # that a first trial is accepted, as the last one was
@@ -85,18 +94,25 @@ class _Round:
         axes[moving] = np.linalg.inv(np.linalg.cholesky(precision + np.diag(ridge))).T
         return axes
 
+    def _curvatures(self) -> Vector:
+        """Along each axis, with a floor for those that are flat."""
+        curvatures: Vector = (self.axes * (self.ascent.precision @ self.axes)).sum(axis=0) + 0.01
+        return curvatures
+
     def run(self) -> bool:
         """True if another round could help."""
         from scipy.optimize import minimize
 
+        if not self.axes.size:
+            return False
         gaps = np.concatenate([-self.quadratic.low, self.quadratic.high])
         normals = np.vstack([self.axes, -self.axes])
         lengths = np.linalg.norm(normals, axis=1)
         kept = gaps < 1e3 * lengths
         gaps, normals = gaps[kept] / lengths[kept], normals[kept] / lengths[kept, None]
         bounds = {"type": "ineq", "fun": lambda z: gaps + normals @ z, "jac": lambda z: normals}
-        with suppress(_Arrived):
-            if self.axes.size:
+        with suppress(_Done):
+            try:
                 minimize(
                     self._loss,
                     np.zeros(self.axes.shape[1]),
@@ -105,6 +121,8 @@ class _Round:
                     constraints=[bounds] if kept.any() else [],
                     options={"maxiter": ITERATIONS, "ftol": 1e-3 * TOLERANCE**2},
                 )
+            except _Stale:
+                return True
             return self.ascent.site.lp > self.origin.lp
         return False
 
@@ -117,12 +135,14 @@ class _Round:
             point = self.quadratic.arrive(
                 np.where(move < low + slack, low, np.where(move > high - slack, high, move))
             )
-            if self.hopeful and not self.trials:
+            if self.trials == (0 if self.hopeful else 1):
                 ascent.differences.prefetch(Site(ascent.problem, point, np.empty(0)))
             self.trials += 1
+            if self.trials > BACKTRACKS:
+                raise _Done
             site = visit(ascent.problem, ascent.evaluate, point)
             if site and ascent.misled(site):
-                raise _Arrived
+                raise _Stale
             self.sites[key] = site and ascent.nuisance.search(site, ascent.nuisance.scales)
         return self.sites[key]
 
@@ -133,12 +153,15 @@ class _Round:
     def _slope(self, z: Vector) -> Vector:
         ascent, site = self.ascent, self._site(z)
         if site is None or site.lp < ascent.site.lp - 3 * ascent.jitter():
-            raise _Arrived  # the line search gave up
+            raise _Done  # the line search gave up
         if site is not ascent.site:
             ascent.move_to(site)
         self.hopeful, self.trials = self.trials <= 1, 0
         if ascent.blind or ascent.arrived(TOLERANCE):
-            raise _Arrived
+            raise _Done
+        curvatures = self._curvatures()
+        if site is not self.origin and not (abs(np.log(curvatures / self.curvatures)) < STALE).all():
+            raise _Stale
         return -ascent.quadratic.gradient @ self.axes
 
 

@@ -18,13 +18,14 @@ from covey.laplace.search import (
     last_run,
     stepped,
 )
-from covey.laplace.site import Site
+from covey.laplace.site import Site, norm
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
 
 NEAR = 0.1  # posterior sds: from here the last step may be taken without a new Jacobian
 DRIFT = 0.004  # if it would change the covariance by less than this share
 RETRIES = 5
+SAME = 0.02  # a difference in lp within which two searches have found one summit
 CAUTIOUS_RADIUS = 0.1
 
 
@@ -48,30 +49,32 @@ def finish(ascent: Ascent) -> Ending:
 
 def _settled(ascent: Ascent) -> bool:
     """Whether, going by the last iteration, the next step will reach the mode and leave the covariance be."""
-    now, before = ascent.quadratic, ascent.previous
-    if before is None or not definite(now.precision):
+    now, (move, before) = ascent.precision, ascent.previous
+    if not definite(now):
         return False
-    move = now.point - before.point
-    share = ascent.full.length / np.sqrt(move @ now.precision @ move)
-    whitener = np.linalg.inv(np.linalg.cholesky(now.precision))
-    change = np.linalg.norm(whitener @ (now.precision - before.precision) @ whitener.T, 2)
+    share = ascent.full.length / np.sqrt(move @ now @ move)
+    whitener = np.linalg.inv(np.linalg.cholesky(now))
+    change = np.linalg.norm(whitener @ (now - before) @ whitener.T, 2)
     return bool(share < 0.05 and share * change < DRIFT)
 
 
 def second_opinions(best: Ending, seed: int) -> tuple[Ending, list[str]]:
-    """Search again while the best end looks like a dead end, until a second search agrees with it."""
-    first, searches = best, 1
+    """Search again if the end is no clear mode, until two others agree with it; or if it fits poorly.
+
+    The first retry takes shorter steps from the same start; the others begin at drawn points.
+    """
+    first, searches, agreed = best, 1, 0
     problem, evaluate = best.site.problem, best.ascent.evaluate
-    while searches <= RETRIES and _suspect(best):
+    winding = first.ascent.setbacks > 0  # if not, a poor fit is the model's, and searching will not mend it
+    while searches <= RETRIES and ((winding and _rough(best.site)) or (_unclear(best) and agreed < 2)):
         differences = Differences(problem, evaluate, best.ascent.differences.roughness)
         searches += 1
         with suppress(NoStartError):
             other = finish(Ascent(first_site(differences, seed, searches - 2), differences, CAUTIOUS_RADIUS))
             gain = other.site.lp - best.site.lp
-            if gain > 0.01 or (gain > -0.01 and _suspect(best) and not _suspect(other)):
+            agreed = 0 if gain > SAME else agreed + (gain > -SAME)
+            if gain > SAME or (gain > -SAME and _unclear(best) and not _unclear(other)):
                 best = other
-            if abs(gain) <= 0.01 and searches > 2:
-                break
     if searches == 1:
         return best, []
     outcome = "none did better" if best is first else "a later one did better"
@@ -80,12 +83,19 @@ def second_opinions(best: Ending, seed: int) -> tuple[Ending, list[str]]:
     ]
 
 
-def _suspect(ending: Ending) -> bool:
-    return ending.stop != Stop.CONVERGED or ending.inverse.lost.size > 0 or _misfits(ending.site)
+def _unclear(ending: Ending) -> bool:
+    return ending.stop != Stop.CONVERGED or ending.inverse.lost.size > 0
 
 
-def _misfits(site: Site) -> bool:
-    """Whether the residuals are far larger than Gaussian noise allows."""
-    terms = [term for term in site.problem.terms if term.gaussian]
-    squares = sum(float((term.residuals(site.point, site.outputs[term.span]) ** 2).sum()) for term in terms)
-    return squares > 4 * sum(len(term.observed) for term in terms) + 30
+def _rough(site: Site) -> bool:
+    """Whether stated errors rule the fit out or, where the noise is inferred, it explains little."""
+    misfits = False
+    for term in site.problem.terms:
+        outputs, count = site.outputs[term.span], len(term.observed)
+        residuals = term.residuals(site.point, outputs)
+        if term.levels:
+            spread = term.whiten(term.target - term.target.mean()) / term.level(site.point)
+            misfits |= norm(residuals) > 0.6 * norm(spread)
+        elif term.gaussian:
+            misfits |= norm(residuals) ** 2 > 4 * count + 30
+    return misfits
