@@ -1,6 +1,6 @@
 """One step of whichever sampler the job names."""
 
-from covey.mcmc import metropolis
+from covey.mcmc import adaptive, metropolis
 from covey.mcmc.starts import begin
 from covey.mcmc.state import Sampling, State
 
@@ -8,4 +8,6 @@ from covey.mcmc.state import Sampling, State
 def step(sampling: Sampling, state: State | None) -> State:
     if state is None:
         return begin(sampling)
-    return metropolis.step(sampling, state)
+    if sampling.settings.sampler == "metropolis":
+        return metropolis.step(sampling, state)
+    return adaptive.step(sampling, state)

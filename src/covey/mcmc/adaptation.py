@@ -1,0 +1,62 @@
+"""The state of the adaptive samplers between steps."""
+
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from covey.mcmc.choice import Form
+from covey.mcmc.modes import Mode
+from covey.mcmc.proposal import Proposal
+from covey.mcmc.sketch import Sketcher
+from covey.mcmc.trials import Trial
+from covey.problem.arrays import Vector, record
+
+T = TypeVar("T")
+
+
+@record
+class Survey:
+    """What the scouts have found."""
+
+    modes: tuple[Mode, ...]
+    covered: tuple[int, ...]  # the mode behind each of the mixture's regions
+    scouts: int
+    waves: int
+
+
+@record
+class Adaptation:
+    survey: Survey
+    sketcher: Sketcher
+    way: str  # how the proposal was made
+    proposal: Proposal
+    forms: dict[str, Form]
+    tries: int = 0  # proposals made since the modes last changed
+    earlier: tuple[Trial, ...] = ()  # of the proposals before this one
+    trial: Trial | None = None  # of this one, so far
+    block: int = 0  # each chain's draws in the next block; 0 if that is yet to be planned
+    stride: int = 1  # proposals for each draw
+    look: int = 0  # the number of kept draws at which to judge them next
+    rate: float = 0.0  # effective draws for each kept draw of a chain, when last judged
+    moves: int = 0  # kept draws that differ from the one before
+    visits: Vector | None = None  # kept draws in each region
+    crank: Vector | None = None  # the length of a local step in each region, once those are in use
+
+
+def packed(value: T) -> T:
+    """With every array in C order, as a checkpoint or another rank would give it back.
+
+    BLAS rounds differently for other layouts, which would make the draws depend on interruptions.
+    """
+    result: Any = value
+    if isinstance(value, np.ndarray):
+        result = np.ascontiguousarray(value)
+    elif isinstance(value, tuple):
+        items = tuple(map(packed, value))
+        result = value if all(new is old for new, old in zip(items, value, strict=True)) else items
+    elif is_dataclass(value) and not isinstance(value, type):
+        old = {field.name: getattr(value, field.name) for field in fields(value)}
+        changed = {name: new for name, item in old.items() if (new := packed(item)) is not item}
+        result = replace(value, **changed) if changed else value
+    return cast(T, result)

@@ -1,0 +1,152 @@
+"""The density from which independent proposals come: a fit to each mode, and a defence.
+
+The defence (Hesterberg 1995) proposes what a fit cannot know of: wide tails about each mode, a mode
+with one parameter drawn afresh from its prior, which finds plateaus, and the prior itself.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from math import log
+
+import numpy as np
+
+from covey.mcmc.coordinates import Coordinates
+from covey.mcmc.transport import Transport, student_density
+from covey.mcmc.weights import log_sum, possible
+from covey.problem.arrays import Indices, Matrix, Vector, record
+from covey.problem.parameters import Parameters
+from covey.problem.priors import LOG_ROOT_TWO_PI, Prior
+
+WIDE, SWAPPED, PRIOR = 0.35, 0.5, 0.15  # the defence's shares
+WIDE_DF, WIDE_SCALE = 4.0, 1.4
+FLAT_SCALE = 10.0  # in sds, of the Cauchy that stands in for a flat prior
+
+
+@record
+class Region:
+    """The neighbourhood of one mode."""
+
+    coordinates: Coordinates
+    outline: Transport  # linear: the region's mean and covariance
+    parts: tuple[Transport, ...]
+    shares: Vector
+
+    @cached_property
+    def centre(self) -> Vector:
+        return self.coordinates.to_user(self.outline.mean)
+
+    @cached_property
+    def root(self) -> Matrix:
+        """Of the covariance in the user's units, to first order."""
+        return self.outline.root / self.coordinates.slopes(self.centre)[:, None]
+
+    @cached_property
+    def _wide(self) -> Transport:
+        return replace(self.outline, root=WIDE_SCALE * self.outline.root, df=WIDE_DF)
+
+    def log_parts(self, free: Matrix) -> Matrix:
+        """(part, point), with the shares, in free coordinates."""
+        pairs = zip(self.parts, self.shares, strict=True)
+        return np.array([part.log_density(free) + log(share) for part, share in pairs])
+
+    def log_densities(self, points: Matrix, log_priors: Matrix) -> Matrix:
+        """Of the fit, the wide tails and the swaps: (3, point). `log_priors` is (parameter, point)."""
+        outline, size = self.outline, points.shape[1]
+        free, bounded = self.coordinates.to_free(points), self.coordinates.bounded
+        log_slopes = np.log(self.coordinates.slopes(points)[:, bounded]).T
+        z = outline.whiten(free)
+        squares = np.einsum("ij,ij->j", z, z)
+        wide = student_density(squares / WIDE_SCALE**2, size, WIDE_DF) - size * log(WIDE_SCALE)
+        # The Gaussian of the other parameters is the whole one over each parameter's conditional.
+        firmness = np.linalg.norm(outline.inverse, axis=0)
+        others = np.maximum(squares - ((outline.inverse / firmness).T @ z) ** 2, 1e-13 * squares)
+        swaps = log_priors - 0.5 * others - np.log(firmness)[:, None]
+        swaps[bounded] -= log_slopes
+        swapped = log_sum(swaps) - log(size) - (size - 1) * LOG_ROOT_TWO_PI
+        logs = [log_sum(self.log_parts(free)), wide - outline.log_volume, swapped - outline.log_volume]
+        return possible(np.array(logs) + log_slopes.sum(axis=0))
+
+    def sample(self, rng: np.random.Generator, count: int) -> Matrix:
+        counts = rng.multinomial(count, self.shares)
+        free = [part.sample(rng, n) for part, n in zip(self.parts, counts, strict=True)]
+        return self.coordinates.to_user(np.concatenate(free))
+
+    def sample_wide(self, rng: np.random.Generator, count: int) -> Matrix:
+        return self.coordinates.to_user(self._wide.sample(rng, count))
+
+    def sample_outline(self, rng: np.random.Generator, count: int) -> Matrix:
+        z = rng.standard_normal((count, len(self.outline.mean)))
+        return self.coordinates.to_user(self.outline.mean + z @ self.outline.root.T)
+
+
+@record
+class Densities:
+    """Log densities of some points, in the user's units."""
+
+    fit: Vector
+    defence: Vector
+    cells: Indices  # the region that claims each point
+
+    def mixed(self, defended: float) -> Vector:
+        return np.logaddexp(self.fit + log(1 - defended), self.defence + log(defended))
+
+
+@record
+class Mixture:
+    regions: tuple[Region, ...]
+    shares: Vector
+    priors: tuple[Prior, ...]  # proper ones, for the defence
+
+    @staticmethod
+    def of(parameters: Parameters, regions: list[Region], shares: Vector) -> "Mixture":
+        main = regions[shares.argmax()]
+        scales = FLAT_SCALE * np.linalg.norm(main.root, axis=1)
+        priors = [
+            prior
+            if prior.proper
+            else Prior("cauchy", (float(centre), float(scale)), prior.lower, prior.upper)
+            for prior, centre, scale in zip(parameters.priors, main.centre, scales, strict=True)
+        ]
+        return Mixture(tuple(regions), shares / shares.sum(), tuple(priors))
+
+    @cached_property
+    def _alike(self) -> dict[tuple[object, ...], list[int]]:
+        """Parameters that have the same prior, as a vector's often do."""
+        groups: dict[tuple[object, ...], list[int]] = {}
+        for j, prior in enumerate(self.priors):
+            groups.setdefault((prior.family, prior.arguments, prior.lower, prior.upper), []).append(j)
+        return groups
+
+    def densities(self, points: Matrix) -> Densities:
+        log_priors = np.empty(points.shape[::-1])
+        for members in self._alike.values():
+            log_priors[members] = self.priors[members[0]].log_density(points.T[members])
+        logs = np.array([region.log_densities(points, log_priors) for region in self.regions])
+        logs += np.log(self.shares)[:, None, None]
+        fit, wide, swapped = log_sum(logs)
+        defences = [wide + log(WIDE), swapped + log(SWAPPED), log_priors.sum(axis=0) + log(PRIOR)]
+        cells = logs[:, 0].argmax(axis=0) if len(logs) > 1 else np.zeros(len(points), np.intp)
+        return Densities(fit, log_sum(np.array(defences)), cells)
+
+    def sample(self, rng: np.random.Generator, count: int, defended: float) -> Matrix:
+        """Independent draws, of which a share `defended` is expected from the defence."""
+        kinds = [1 - defended, defended * WIDE, defended * SWAPPED, defended * PRIOR]
+        fits, wides, swaps, priors = rng.multinomial(count, np.outer(kinds, self.shares).ravel()).reshape(
+            4, -1
+        )
+        size = len(self.priors)
+        loose = np.concatenate(
+            [region.sample_outline(rng, n) for region, n in zip(self.regions, swaps, strict=True)]
+            + [np.empty((priors.sum(), size))]
+        )
+        afresh = np.arange(size) == rng.integers(size, size=(len(loose), 1))
+        afresh[swaps.sum() :] = True
+        for members in self._alike.values():
+            rows, columns = np.nonzero(afresh[:, members])
+            if len(rows):
+                loose[rows, np.array(members)[columns]] = self.priors[members[0]].quantile(
+                    rng.random(len(rows))
+                )
+        pieces = [region.sample(rng, n) for region, n in zip(self.regions, fits, strict=True) if n]
+        pieces += [region.sample_wide(rng, n) for region, n in zip(self.regions, wides, strict=True) if n]
+        return np.concatenate([*pieces, loose])[rng.permutation(count)]

@@ -1,0 +1,103 @@
+"""The summits that climbs have reached, told apart and weighed by Laplace's method."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from covey.laplace.climb import Summit
+from covey.laplace.site import Site
+from covey.mcmc.coordinates import Coordinates
+from covey.mcmc.mixture import Region
+from covey.mcmc.state import Chain
+from covey.mcmc.transport import Transport, lightest_df
+from covey.problem.arrays import Array, Matrix, Vector, record
+from covey.problem.parameters import Parameters
+from covey.problem.posterior import Problem
+
+MOST_MODES = 48
+NEGLIGIBLE = 11.0  # in log mass, below the greatest; wide, since Laplace's estimate can be far out
+MATERIAL = 5.0  # likewise: a mode that would show in the answer
+SAME = 2.0  # sds within which two summits are one
+
+
+@record
+class Mode:
+    point: Vector
+    lp: float
+    root: Matrix  # of the covariance
+    hits: int = 1  # climbs and scouts that ended here
+
+    @staticmethod
+    def at(problem: Problem, summit: Summit) -> "Mode":
+        parameters, site = problem.parameters, Site(problem, summit.point, summit.outputs)
+        point, gradient = summit.point, np.nan_to_num(site.gradient(summit.jacobian), posinf=0, neginf=0)
+        # A bound confines as curvature does: one that the slope presses on, or a pair.
+        room = np.where(gradient < 0, point - parameters.lower, parameters.upper - point)
+        pressed = np.where(
+            room * abs(gradient) < 0.01 * summit.precision.diagonal() * room**2, 0, gradient**2
+        )
+        extra = (
+            np.where(room * abs(gradient) < 1, pressed, 0) + 12 / (parameters.upper - parameters.lower) ** 2
+        )
+        precision = summit.precision + np.diag(extra + (3 * parameters.scale) ** -2.0)
+        diagonal = precision.diagonal()
+        scale = np.where(diagonal > 0, diagonal**-0.5, site.sizes)
+        unit = np.nan_to_num(precision * scale * scale[:, None])
+        np.fill_diagonal(unit, 1.0)
+        stiffness, axes = np.linalg.eigh(unit)
+        root = (
+            np.nan_to_num(scale, nan=1.0).clip(1e-150, 1e150)[:, None]
+            * axes
+            / np.sqrt(np.maximum(stiffness, 1e-14))
+        )
+        return Mode(point, summit.lp, root)
+
+    @staticmethod
+    def vague(problem: Problem, chain: Chain) -> "Mode":
+        """For when no climb could begin."""
+        return Mode(chain.point, chain.lp, np.diag(0.1 * problem.parameters.typical))
+
+    @cached_property
+    def gaussian(self) -> Transport:
+        return Transport(self.point, self.root, lightest_df(len(self.point)))
+
+    @property
+    def log_mass(self) -> float:
+        return self.lp + self.gaussian.log_volume
+
+    def distance(self, points: Array) -> Array:
+        """In this mode's sds."""
+        return np.asarray(np.linalg.norm(self.gaussian.whiten(points), axis=0))
+
+    def region(self, parameters: Parameters) -> Region:
+        """Soft bounds one sd deep, which leave a Gaussian clear of them as it is."""
+        coordinates = Coordinates.of(parameters, 0.5 * np.linalg.norm(self.root, axis=1))
+        return Region(coordinates, self.gaussian, (self.gaussian,), np.ones(1))
+
+
+def merged(known: Iterable[Mode], found: Iterable[Mode]) -> list[Mode]:
+    """The known modes in their order, with their hits brought up to date, and then the new ones."""
+    modes = list(known)
+    for mode in sorted(found, key=lambda mode: -mode.lp):
+        for index, other in enumerate(modes):
+            if max(other.distance(mode.point), mode.distance(other.point)) < SAME:
+                modes[index] = replace(other, hits=other.hits + mode.hits)
+                break
+        else:
+            modes.append(mode)
+    return modes
+
+
+def weighty(modes: list[Mode], margin: float = NEGLIGIBLE) -> list[Mode]:
+    """Those that may hold real mass, the heaviest first. The highest is among them, however narrow."""
+    ranked = sorted(modes, key=lambda mode: -mode.log_mass)
+    highest = max(modes, key=lambda mode: mode.lp)
+    return [mode for mode in ranked if mode.log_mass > ranked[0].log_mass - margin or mode is highest]
+
+
+def unseen_share(modes: list[Mode]) -> float:
+    """Of the mass, in modes not yet found: Good and Turing's estimate, the share in those found only once."""
+    masses = np.exp(np.array([mode.log_mass for mode in modes]) - max(mode.log_mass for mode in modes))
+    return float(masses[[mode.hits == 1 for mode in modes]].sum() / masses.sum())
