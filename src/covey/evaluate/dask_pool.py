@@ -124,10 +124,10 @@ class DaskPool:
                 self._client.register_plugin(models, name=self._name)
             except OSError:  # a worker died as it was being handed them
                 self._client.register_plugin(models, name=self._name)
-        except (ImportError, AttributeError) as error:
+        except Exception as error:  # Dask hands on a worker's ImportError as a plain Exception
             raise InputError(
-                "dask: the scheduler and every worker must be able to import this version of covey, "
-                f"but one could not ({error}). Install it in their environment."
+                f"dask: the cluster could not take the models: {error}. The scheduler and every worker "
+                "must be able to import covey, with the same versions of it and of Python."
             ) from None
 
     def _withdraw(self) -> None:

@@ -4,7 +4,6 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from multiprocessing.connection import Pipe
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from covey.errors import InputError
-from covey.evaluate.isolate_parcel import INSTALLED, Parcel, pack
+from covey.evaluate.isolate_parcel import INSTALLED, pack
 from covey.evaluate.process import Ending, Interrupted, Keeper, clean_environment, readable
 from covey.evaluate.process_crew import Crew
 from covey.evaluate.process_failures import describe, keep
@@ -60,7 +59,7 @@ class Child:
     def alive(self) -> bool:
         return not self._ended and self.keeper.alive
 
-    def ask(self, request: object, timeout: float | None) -> Any:
+    def ask(self, request: object, timeout: float | None, final: bool) -> Any:
         """The child's answer, or the Ending that came in its place."""
         try:
             self._connection.send(request)
@@ -68,7 +67,7 @@ class Child:
                 return self._connection.recv()
         except (EOFError, OSError):
             self._ended = True
-            return Ending(Status.CRASH, self.keeper.wait(None).how)
+            return Ending(Status.CRASH, self.keeper.wait(None, final).how)
         self._ended = True
         self.keeper.stop()
         return Ending(Status.TIMEOUT, f"did not finish within {timeout:g} s")
@@ -92,10 +91,8 @@ class IsolatedModel:
     """Holds the model only as bytes, so that a Dask worker runs none of the user's code itself."""
 
     def __init__(self, experiment: Experiment, failures: Path | None) -> None:
-        self._parcel: Parcel = pack(experiment)
-        self._place, self._observations = experiment.place, experiment.observations
-        self._free: Mapping[str, int | slice] = dict(experiment.free)
-        self._vectorized, self._timeout = experiment.vectorized, experiment.timeout
+        self._parcel = pack(experiment)
+        self._experiment = self._parcel.experiment
         self._failures = failures
         self._crew: Crew[Child] = Crew()
 
@@ -103,7 +100,7 @@ class IsolatedModel:
         return {name: value for name, value in vars(self).items() if name != "_setting"}
 
     def __call__(self, points: Matrix) -> Runs:
-        if self._vectorized:
+        if self._experiment.vectorized:
             return self._evaluate(points)
         return join([self._evaluate(point[None]) for point in points])
 
@@ -117,7 +114,7 @@ class IsolatedModel:
         return Setting(tuple(path), folder, tuple(clean_environment().items()))
 
     def _evaluate(self, points: Matrix) -> Runs:
-        start = partial(Child, self._setting, self._place)
+        start = partial(Child, self._setting, self._experiment.place)
         try:
             runs = self._crew.run(self._setting, start, partial(self._run, points))
         except Interrupted as interruption:
@@ -127,10 +124,10 @@ class IsolatedModel:
             return join([self._evaluate(half) for half in np.array_split(points, 2)])
         return runs
 
-    def _run(self, points: Matrix, child: Child) -> Runs:
+    def _run(self, points: Matrix, child: Child, final: bool) -> Runs:
         if self._parcel.key not in child.loaded:
-            self._load(child)
-        answer = child.ask((self._parcel.key, points), self._timeout)
+            self._load(child, final)
+        answer = child.ask((self._parcel.key, points), self._experiment.timeout, final)
         if isinstance(answer, InputError):
             raise answer
         if isinstance(answer, Runs):
@@ -138,20 +135,20 @@ class IsolatedModel:
         subject = "the model" if answer.status is Status.TIMEOUT else "the model's process"
         message = f"{subject} {answer.how}{child.whereabouts()}."
         if len(points) == 1:
-            note = f"{self._place}: {message}\n\n{describe(self._free, points[0])}"
+            note = f"{self._experiment.place}: {message}\n\n{describe(self._experiment.free, points[0])}"
             message += keep(child.keeper.folder, self._failures, note)
         return self._failure(points, answer.status, message)
 
-    def _load(self, child: Child) -> None:
+    def _load(self, child: Child, final: bool) -> None:
         """With no timeout, since starting Python and importing are not part of a run."""
-        answer = child.ask(self._parcel, None)
+        answer = child.ask(self._parcel, None, final)
         if answer is not None:
             why = f"it {answer.how}" if isinstance(answer, Ending) else answer
             raise InputError(
-                f"{self._place}.model: cannot be loaded in a process of its own "
+                f"{self._experiment.place}.model: cannot be loaded in a process of its own "
                 f"on {os.uname().nodename}: {why}."
             )
         child.loaded.add(self._parcel.key)
 
     def _failure(self, points: Matrix, status: Status, message: str) -> Runs:
-        return Runs.failure(len(points), self._observations, status, message)
+        return Runs.failure(len(points), self._experiment.observations, status, message)

@@ -1,14 +1,18 @@
 """An experiment with a Python model, packed for another process."""
 
 import inspect
+import io
+import marshal
 import os
 import pickle
 import sys
 import sysconfig
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -19,6 +23,21 @@ from covey.job.experiment import Experiment
 INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
 
 
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the names of source files, which cloudpickle drops, for messages about a failed run."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+def _dumps(value: Any) -> bytes:
+    with io.BytesIO() as file:
+        Pickler(file).dump(value)
+        return file.getvalue()
+
+
 @dataclass(frozen=True)
 class Source:
     """The user's file that defines the model, as it was when the job began."""
@@ -26,69 +45,73 @@ class Source:
     module: str
     path: str
     text: bytes
-
-    def run(self) -> None:
-        module = sys.modules[self.module] = ModuleType(self.module)
-        module.__file__ = self.path
-        exec(compile(self.text, self.path, "exec"), vars(module))
+    by_value: bool  # whether the pickle holds its functions, so that opening it imports nothing
 
 
-@dataclass(frozen=True)
-class Global:
-    """Unpickles as the object of this name."""
-
-    module: str
-    name: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _look_up, (self.module, self.name)
-
-
-def _look_up(module: str, name: str) -> Any:
-    return getattr(sys.modules[module], name)
+@cache
+def _run(source: Source) -> ModuleType:
+    module = sys.modules[source.module] = ModuleType(source.module)
+    module.__file__, module.__package__ = source.path, source.module.rpartition(".")[0]
+    exec(compile(source.text, source.path, "exec"), vars(module))
+    return module
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """A pickle, and the model's file for what a pickle cannot hold, such as a ctypes library."""
+    """A pickle of the model, and its file for what a pickle cannot hold, such as a ctypes library."""
 
     key: str
-    pickled: bytes
+    experiment: Experiment  # all but the model
+    model: bytes  # empty if it cannot be pickled
     source: Source | None
+    name: str | None  # of the model in its file
     path: tuple[str, ...]  # where the job's process finds modules
     folder: str  # and its current folder
 
     def open(self) -> Experiment:
-        try:
-            experiment: Experiment = pickle.loads(self.pickled)
-        except (ImportError, KeyError):
-            if self.source is None:
-                raise
-            self.source.run()
-            experiment = pickle.loads(self.pickled)
-        return experiment
+        return replace(self.experiment, model=self._model())
+
+    def _model(self) -> Any:
+        if self.source is None:
+            return pickle.loads(self.model)
+        if self.source.by_value:
+            # The file may set up a native library. It may also read files that this machine lacks,
+            # but then the pickle has what it read.
+            with suppress(Exception):
+                _run(self.source)
+        with suppress(Exception):
+            return pickle.loads(self.model)
+        module = _run(self.source)
+        return pickle.loads(self.model) if self.name is None else getattr(module, self.name)
+
+
+def _absent(theta: Any, x: Any) -> None:
+    """Holds the model's place in a parcel's experiment."""
 
 
 def pack(experiment: Experiment) -> Parcel:
     names = _home(experiment.model)
-    file, source = names.get("__file__") or "", None
+    name = next((name for name, value in names.items() if value is experiment.model), None)
+    module, file, source = names.get("__name__", ""), names.get("__file__") or "", None
     # A script is never run again, since it may have no __main__ guard.
-    own = file.endswith(".py") and not file.startswith(INSTALLED) and names["__name__"] != "__main__"
-    if own and os.path.isfile(file):
-        source = Source(names["__name__"], file, Path(file).read_bytes())
+    if module != "__main__" and file.endswith(".py") and not file.startswith(INSTALLED):
+        by_value = module in cloudpickle.list_registry_pickle_by_value()
+        with suppress(OSError):
+            source = Source(module, file, Path(file).read_bytes(), by_value)
     try:
-        pickled = cloudpickle.dumps(experiment)
+        model = _dumps(experiment.model)
     except Exception as error:
-        name = next((name for name, value in names.items() if value is experiment.model), None)
         if source is None or name is None:
             raise InputError(
                 f"{experiment.place}.model: with a timeout, retries or Dask the model runs in another "
                 f"process, but it cannot be sent there ({type(error).__name__}: {error}). "
                 "Make it a top-level function of a file of its own."
             ) from None
-        reference: Any = Global(source.module, name)
-        pickled = cloudpickle.dumps(replace(experiment, model=reference))
-    return Parcel(uuid.uuid4().hex, pickled, source, tuple(map(os.path.abspath, sys.path)), os.getcwd())
+        model = b""
+    path = tuple(map(os.path.abspath, sys.path))
+    return Parcel(
+        uuid.uuid4().hex, replace(experiment, model=_absent), model, source, name, path, os.getcwd()
+    )
 
 
 def _home(model: Any) -> dict[str, Any]:

@@ -116,8 +116,11 @@ class Keeper:
             raise answer
         self._running = answer
 
-    def wait(self, timeout: float | None) -> Ending:
-        """Wait until the process and all that it started have ended."""
+    def wait(self, timeout: float | None, final: bool) -> Ending:
+        """Wait until the process and all that it started have ended.
+
+        If it seems to have been ended from outside, raise Interrupted, unless this try is `final`.
+        """
         if not readable(self._connection, timeout):
             self.stop()
             return Ending(Status.TIMEOUT, f"did not finish within {timeout:g} s")
@@ -129,10 +132,12 @@ class Keeper:
             how = f"was killed by signal {number} ({signal.strsignal(number)})"
         else:
             how = f"exited with code {code}"
-        if signalled or number in process_keeper.JOB_SIGNALS:
+        if signalled or (number in process_keeper.JOB_SIGNALS and not final):
             raise Interrupted(how, job_signal=True)
         if number == signal.SIGKILL:
-            raise Interrupted(f"{how}, as happens when memory runs out")
+            how += ", as happens when memory runs out"
+            if not final:
+                raise Interrupted(how)
         return Ending(Status.CRASH if code < 0 else Status.ERROR if code else Status.OK, how)
 
     def stop(self) -> None:

@@ -1,6 +1,5 @@
 """Lending helper processes to models, and repeating runs that were cut short from outside."""
 
-import itertools
 import os
 import threading
 import weakref
@@ -50,17 +49,17 @@ class Crew(Generic[H]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Crew, ()
 
-    def run(self, kind: Hashable, start: Callable[[], H], work: Callable[[H], T]) -> T:
-        """Do the work on a helper. Raises Stopped once closed, and Interrupted if that keeps happening."""
-        for repeat in itertools.count():
+    def run(self, kind: Hashable, start: Callable[[], H], work: Callable[[H, bool], T]) -> T:
+        """Do the work on a helper, again if it is Interrupted. It is told whether its try is the last.
+
+        Raises Stopped once the crew is closed.
+        """
+        for _ in range(REPEATS):
             try:
-                return self._attempt(kind, start, work)
+                return self._attempt(kind, start, lambda helper: work(helper, False))
             except Interrupted as interruption:
-                if self._closed.wait(PAUSE if interruption.job_signal else 0):
-                    raise Stopped from None
-                if repeat == REPEATS:
-                    raise
-        raise AssertionError("unreachable")
+                self._closed.wait(PAUSE if interruption.job_signal else 0)
+        return self._attempt(kind, start, lambda helper: work(helper, True))
 
     def _attempt(self, kind: Hashable, start: Callable[[], H], work: Callable[[H], T]) -> T:
         bench, helper = self._borrow(kind)

@@ -92,7 +92,7 @@ class ProgramModel:
                 break
         return runs
 
-    def _run(self, point: Vector, part: Part, outputs: Vector, keeper: Keeper) -> Runs:
+    def _run(self, point: Vector, part: Part, outputs: Vector, keeper: Keeper, final: bool) -> Runs:
         """Start the program once, and fill in its share of `outputs`."""
         experiment, program, site = self._experiment, self._program, self._site
         theta = {name: point[where] for name, where in experiment.free.items()}
@@ -107,7 +107,7 @@ class ProgramModel:
             raise InputError(
                 f"{experiment.place}: cannot start {arguments[0]} on {os.uname().nodename}: {error}."
             ) from None
-        runs = self._outcome(keeper.wait(experiment.timeout), folder, part, outputs)
+        runs = self._outcome(keeper.wait(experiment.timeout, final), folder, part, outputs)
         if runs.failed[0]:
             note = f"{experiment.place}: {runs.message}\n\n{shlex.join(arguments)}\n\n"
             kept = keep(folder, self._failures, note + describe(experiment.free, point))

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 from pydantic import Field
 
 from covey.errors import InputError, suggest
@@ -79,9 +80,8 @@ def load_program(
     files = {Path(path).name: _found(folder, path, f"{place}.files") for path in keys.files}
     links = {Path(path).name: _found(folder, path, f"{place}.links") for path in keys.links}
 
-    columns = table.names if keys.per_row else ()
-    offered = {**dict.fromkeys(columns), **sizes}
-    words = frozenset(name for name in columns if name not in sizes and _is_text(table, name))
+    offered = {**dict.fromkeys(table.names), **sizes}
+    words = frozenset(name for name in table.names if name not in sizes and _is_text(table, name))
     decks = {name: _read_deck(folder, path, f"{place}.templates") for name, path in keys.templates.items()}
     templates = {
         name: parse_template(text, f"{place}.templates: {keys.templates[name]}", offered, words=words)
@@ -94,10 +94,15 @@ def load_program(
     command = [_expanded(word, folder, f"{place}.command") for word in parsed]
     command[0] = Template((_executable(command[0], folder, placed, keys, f"{place}.command"),))
 
+    for word in keys.command[1:]:
+        # A plain path must exist; a longer argument, such as a script for sh -c, is the program's affair.
+        if named := re.fullmatch(r"\{job_dir\}/([\w./-]+)", word):
+            _found(folder, named[1], f"{place}.command")
+
     slots = [slot for template in (*command, *templates.values()) for slot in template.slots]
     inferred = frozenset(sizes if free is None else free)
     for slot in slots:
-        _check_slot(slot, place, table if keys.per_row else None, sizes, free or ())
+        _check_slot(slot, keys, table, sizes, free or ())
     names = frozenset(slot.name for slot in slots)
     return Program(
         command=tuple(command),
@@ -146,7 +151,14 @@ def _check_abscissa(keys: ProgramKeys, place: str, table: Table) -> None:
     if keys.interpolate not in table.names:
         hint = suggest(keys.interpolate, table.names)
         raise InputError(f'{place}.interpolate: the data has no column "{keys.interpolate}".{hint}')
-    table.numbers(keys.interpolate)
+    try:
+        empty = np.flatnonzero(~np.isfinite(table.numbers(keys.interpolate)))
+    except InputError as error:
+        raise InputError(f"{place}.interpolate: {error}") from None
+    if len(empty):
+        raise InputError(
+            f'{place}.interpolate: "{keys.interpolate}" has no value at {table.place(empty[0])}.'
+        )
 
 
 def _placed_names(keys: ProgramKeys, place: str) -> set[PurePosixPath]:
@@ -166,6 +178,10 @@ def _placed_names(keys: ProgramKeys, place: str) -> set[PurePosixPath]:
         if len(path.parts) > 1 and path.parts[0] in links:
             raise InputError(f'{place}.{key}: "{name}" lies in a linked folder, which all runs share.')
         taken[path] = f'taken by "{key}"'
+    plain = {*map(PurePosixPath, [*keys.templates, keys.inputs or STDOUT, keys.result or STDOUT])}
+    for key, name in wanted:
+        for parent in plain.intersection(PurePosixPath(name).parents):
+            raise InputError(f'{place}.{key}: "{name}" cannot be made, because "{parent}" is a file.')
     return set(taken)
 
 
@@ -233,27 +249,29 @@ def _executable(
     return f"./{relative}" if copied else str(found)
 
 
-def _check_slot(slot: Slot, place: str, rows: Table | None, sizes: Sizes, free: Collection[str]) -> None:
+def _check_slot(slot: Slot, keys: ProgramKeys, table: Table, sizes: Sizes, free: Collection[str]) -> None:
+    named = f'{slot.place}: "{slot.name}"'
     if slot.whole and slot.name in free:
-        raise InputError(f'{slot.place}: "{slot.name}" is inferred, so it is not a whole number.')
-    if rows is None or slot.name not in rows.names:
-        return
+        raise InputError(f"{named} is inferred, so it is not a whole number.")
     if slot.name in sizes:
-        raise InputError(
-            f'{slot.place}: "{slot.name}" is both a column and a parameter or constant. '
-            f"Rename the column in {place}.columns."
-        )
-    for value in rows.column(slot.name):
-        slot.write(value)
+        if keys.per_row and slot.name in table.names:
+            raise InputError(
+                f'{named} is both a column and a parameter or constant. Rename it with "columns".'
+            )
+    elif not keys.per_row:
+        raise InputError(f'{named} is a column. Set per_row = true, or hand over all rows with "inputs".')
+    else:
+        for value in table.column(slot.name):
+            slot.write(value)
 
 
 def _rounding_notes(slots: list[Slot], inferred: frozenset[str]) -> Iterator[str]:
-    for slot in {slot.name: slot for slot in slots if slot.name in inferred}.values():
-        if not slot.whole and slot.rounds:
-            yield (
-                f'{slot.place}: the format "{slot.format}" rounds "{slot.name}". '
-                "Without a format the program gets every digit."
-            )
+    rounded = {slot.name: slot for slot in slots if slot.name in inferred and not slot.whole and slot.rounds}
+    for slot in rounded.values():
+        yield (
+            f'{slot.place}: the format "{slot.format}" rounds "{slot.name}". '
+            "Without a format the program gets every digit."
+        )
 
 
 def _stray_file_notes(

@@ -1,0 +1,54 @@
+"""Helpers for the tests of models that run outside Covey's process."""
+
+import time
+from contextlib import suppress
+
+import numpy as np
+import psutil
+
+from covey.job.job import Job
+
+X = np.array([1.0, 2.0, 3.0])
+NORMAL = {"prior": "normal", "mean": 0.0, "sd": 1.0}
+LINE = "printf 'y\\n{{ a }}\\n{{ a }}\\n{{ a }}\\n' > out.csv"  # shell that answers a for every row
+
+
+def experiment(folder=".", parameters=None, **keys):
+    """One experiment, by default with a parameter "a" and three rows of x and y."""
+    keys = {"data": {"x": X, "y": X}, "observe": {"y": {"sd": 1.0}}, **keys}
+    job = Job("job.toml", folder, parameters=parameters or {"a": NORMAL}, experiments={"e": keys})
+    return job.experiments[0]
+
+
+def shell(script, folder=".", **keys):
+    """An experiment whose program is a shell script."""
+    return experiment(folder, **{"command": ["sh", "-c", script], "result": "out.csv", **keys})
+
+
+def points(*values):
+    return np.array(values, float).reshape(len(values), -1)
+
+
+def until(condition, seconds=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+def pids(path, count=1):
+    """The process ids that a run writes to a file, one to a line."""
+    until(lambda: path.exists() and path.read_text().count("\n") >= count)
+    return [int(word) for word in path.read_text().split()]
+
+
+def alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def descendants(pid=None):
+    return {child.pid for child in psutil.Process(pid).children(recursive=True) if alive(child.pid)}
