@@ -41,7 +41,8 @@ def step(sampling: Sampling, state: State) -> State:
         state = _end_window(sampling, state)
     if steps := _block(sampling, state):
         state = _advance(sampling, state, steps)
-    return _judge(sampling, state) if state.phase == "collection" else state
+    spent = state.inner.taken >= _steps_allowed(sampling)
+    return _judge(sampling, state) if state.phase == "collection" or spent else state
 
 
 def _first(sampling: Sampling, state: State) -> State:
