@@ -154,7 +154,7 @@ class TaskEvaluator:
 
     def _by_experiment(self, points: Matrix, singly: bool) -> tuple[list[Runs], list[list[Runs]], Indices]:
         """Each experiment's runs; the call that each of those came from; and the points that cost a run."""
-        plans, calls, ran = [], [], np.zeros(len(points), bool)
+        plans, calls, ran = [], list[Call](), np.zeros(len(points), bool)
         for index in range(len(self._experiments)):
             keys, new = self._keys(index, points), np.arange(len(points))
             if keys is not None:

@@ -1,6 +1,7 @@
 """A Python function as a Model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
@@ -68,10 +69,12 @@ class FunctionModel:
                     self._experiment, self._gather(self._call(points), (len(points), self._table.rows))
                 )
             except (Exception, SystemExit) as error:
-                if len(points) == 1 or isinstance(error, InputError):
-                    return self._failure(error)
-        # One bad point must not condemn its batch.
-        return join([self(half) for half in np.array_split(points, 2)])
+                whole = self._failure(error)
+        if len(points) == 1:
+            return whole
+        # One bad point must not condemn its batch. If none is bad, the batch's own fault is passed on.
+        runs = join([self(half) for half in np.array_split(points, 2)])
+        return replace(runs, message=whole.message) if runs.ok.all() else runs
 
     def one(self, point: Vector) -> Vector | Runs:
         """The outputs, or how the run failed. Every Metropolis step passes through here."""

@@ -58,7 +58,7 @@ def _proposal(keys: McmcKeys, parameters: Parameters, place: str) -> Matrix | No
             raise InputError(f'{place}.proposal_scale: "{flat}" has a flat prior. Use "proposal_sd".')
         sd = np.array([p.arguments[1] if p.family == "normal" else p.scale for p in parameters.priors])
         correlation = np.eye(parameters.size) if parameters.correlation is None else parameters.correlation
-        return keys.proposal_scale * correlation * np.outer(sd, sd)
+        return np.asarray(keys.proposal_scale * correlation * np.outer(sd, sd))
     if keys.proposal_sd is None:
         return None
     sd, spans = np.empty(parameters.size), parameters.spans

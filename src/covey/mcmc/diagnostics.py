@@ -51,7 +51,7 @@ def _autocovariance(centred: Matrix, lags: int) -> Vector:
         length = 1 << (2 * count - 1).bit_length()
         power = sum(abs(np.fft.rfft(chain, length)) ** 2 for chain in centred)
         sums = np.fft.irfft(power, length)[:lags]
-    return sums / centred.size
+    return np.asarray(sums / centred.size)
 
 
 def ess(draws: Matrix) -> float:

@@ -44,7 +44,7 @@ class History:
 
     def __init__(self, ensemble: Ensemble, chains: int, parameters: int, observations: int) -> None:
         self._ensemble = ensemble
-        self._parameters = parameters
+        self._chains, self._parameters = chains, parameters
         self._most_marks = max(2, min(OUTPUT_DRAWS, OUTPUT_VALUES // observations) // chains)
         self.samples = Samples()
         # For each chain that this rank holds, pieces of (draw, parameter + 1); lp comes last.
@@ -121,6 +121,18 @@ class History:
                     columns = {chain: column for parcel in parcels for chain, column in parcel.items()}
                     rows[index] = diagnose(np.array([columns[chain] for chain in sorted(columns)]))
         return tabulate(ensemble.map(lambda _, index: rows[index], range(self._parameters)))
+
+    def gather(self, most: int) -> Array:
+        """Evenly spaced draws of every chain, about `most` in all: (chain, draw, parameter)."""
+        stride = -(-self.count * self._chains // most)
+
+        def thinned(chain: int) -> Matrix:
+            firsts = np.cumsum([0, *map(len, self.pieces[chain])])
+            return np.concatenate(
+                [p[-at % stride :: stride, :-1] for at, p in zip(firsts, self.pieces[chain], strict=False)]
+            )
+
+        return np.array(self._ensemble.map(lambda _, chain: thinned(chain), range(self._chains)))
 
     def _column(self, index: int) -> dict[int, Vector]:
         return {

@@ -1,6 +1,6 @@
 """Names for array types, and the decorator for state that goes into checkpoints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -17,6 +17,11 @@ T = TypeVar("T")
 RECORDS: dict[str, type[Any]] = {}
 
 
+def _fields_only(self: Any) -> dict[str, Any]:
+    """Cached values are not sent between ranks."""
+    return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
 @dataclass_transform(frozen_default=True)
 def record(cls: type[T]) -> type[T]:
     """A frozen dataclass that a checkpoint can hold.
@@ -27,4 +32,5 @@ def record(cls: type[T]) -> type[T]:
     if cls.__name__ in RECORDS:
         raise TypeError(f"two records are named {cls.__name__}")
     RECORDS[cls.__name__] = dataclass(frozen=True, eq=False)(cls)
+    cls.__getstate__ = _fields_only  # type: ignore[method-assign]
     return cls

@@ -108,7 +108,7 @@ class Term:
     def log_likelihood_of_squares(self, points: Array, squares: Array) -> Array:
         """For Gaussian noise, whose outputs matter only through the misfit's sum of squares."""
         level = self.level(points)[..., 0]
-        return self._constant - len(self.sd) * np.log(level) - 0.5 * squares / level**2
+        return np.asarray(self._constant - len(self.sd) * np.log(level) - 0.5 * squares / level**2)
 
     def log_likelihood(self, points: Array, outputs: Array) -> Array:
         if self.gaussian:

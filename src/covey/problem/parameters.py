@@ -70,7 +70,7 @@ class Parameters:
         return family, members, np.array([self.priors[i].arguments for i in members]).T
 
     def _whiten(self, points: Array) -> Array:
-        z = (points - self._mean) * self._weight
+        z: Array = (points - self._mean) * self._weight
         return z if self._whitener is None else z @ self._whitener
 
     def _other_families(self, points: Array) -> Array:
@@ -102,7 +102,7 @@ class Parameters:
 
     def prior_gradient(self, points: Array) -> Array:
         z = self._whiten(points)
-        gradient = -(z if self._whitener is None else z @ self._whitener.T) * self._weight
+        gradient: Array = -(z if self._whitener is None else z @ self._whitener.T) * self._weight
         for family, members, arguments in self._groups:
             gradient[..., members] = FAMILIES[family].slope(points[..., members], *arguments)
         return gradient
@@ -133,7 +133,7 @@ class Parameters:
         """A point within `fraction` of the start and inside the bounds. A start of 0 moves on its scale."""
         reach = fraction * np.where(self.start == 0, self.typical, abs(self.start))
         low, high = np.maximum(self.start - reach, self.lower), np.minimum(self.start + reach, self.upper)
-        return rng.uniform(low, high)
+        return np.asarray(rng.uniform(low, high))
 
     def describe(self, point: Vector, most: int = 12) -> str:
         """A point in words, for messages."""

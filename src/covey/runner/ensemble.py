@@ -64,9 +64,10 @@ class RankEnsemble:
         return self.account.evaluations
 
     @property
-    def calls_in_hand(self) -> int:
-        """About how many calls the current `map` has made, as far as rank 0 can see."""
-        return (self._broker.calls if self._broker else 0) + (self._local.calls if self._local else 0)
+    def runs_in_hand(self) -> int:
+        """About how many runs the current `map` has made, as far as rank 0 can see."""
+        calls = (self._broker.calls if self._broker else 0) + (self._local.calls if self._local else 0)
+        return calls // len(self._job.experiments)
 
     def replay(self, ledger: Ledger) -> None:
         self._ledger = self._shared.ledger = ledger

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 from covey.errors import Stopped
 
@@ -33,11 +34,14 @@ class Stop:
         finally:
             self._armed = before
 
+    def listen(self) -> dict[signal.Signals, Any]:
+        """Returns the handlers that were there before. Only the main thread can take signals."""
+        main = threading.current_thread() is threading.main_thread()
+        return {number: signal.signal(number, self._handle) for number in SIGNALS if main}
+
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """Only the main thread can take signals."""
-        main = threading.current_thread() is threading.main_thread()
-        before = {number: signal.signal(number, self._handle) for number in SIGNALS if main}
+        before = self.listen()
         try:
             yield
         finally:

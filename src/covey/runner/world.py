@@ -4,6 +4,7 @@ Every collective begins with the same non-blocking vote. A rank that raises tell
 leave their work, and casts its fault in the next vote. All ranks then raise that one fault.
 """
 
+import pickle
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -27,20 +28,21 @@ class RankError(CoveyError):
 
 class World:
     def __init__(self, comm: Any = None, stop: Stop | None = None) -> None:
-        self.comm = None if comm is None else comm.Dup()
+        self.comm: Any = None if comm is None else comm.Dup()
         self.post = Post(self.comm)
         self.rank, self.size = self.post.rank, self.post.size
         self.stop = stop or Stop()
         self._halted = False  # some rank has a fault or a request to stop
-        self._agreed: BaseException | None = None
+        self._agreed: BaseException | None = None  # the fault that all ranks raised
+        self._settled = False
         self.post.handlers["halt"] = self._halt
         self.post.ticks.append(self._notice_stop)
 
     def _halt(self) -> None:
-        self._halted = self._agreed is None
+        self._halted = not self._settled
 
     def _announce(self) -> None:
-        if not self._halted and self._agreed is None:
+        if not self._halted and not self._settled:
             self._halted = True
             for rank in range(self.size):
                 self.post.send(rank, "halt")
@@ -51,7 +53,15 @@ class World:
 
     @property
     def halted(self) -> bool:
-        return self._halted or (bool(self.stop.reason) and self._agreed is None)
+        return self._halted or (bool(self.stop.reason) and not self._settled)
+
+    def settle(self) -> None:
+        """Heed no more requests to stop: all that is left is to save. Every rank calls it after the same vote."""
+        self._settled, self._halted = True, False
+
+    def close(self) -> None:
+        if self.comm is not None:
+            self.comm.Free()
 
     def check(self) -> None:
         """Leave the work in hand if any rank has asked for that."""
@@ -67,7 +77,7 @@ class World:
         if faults:
             # An error outranks a request to stop, and a request with its reason outranks an echo.
             self._agreed = min(faults, key=lambda f: (isinstance(f, Stopped), not str(f)))
-            self._halted = False
+            self.settle()
             raise self._agreed
 
     def _poll(self, fault: BaseException | None) -> list[BaseException]:
@@ -109,7 +119,7 @@ class World:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """If any rank raises inside, all raise. Once they have, requests to stop are not heeded again."""
+        """If any rank raises inside, all raise."""
         try:
             yield
         except BaseException as error:
@@ -122,8 +132,10 @@ class World:
         self._vote(fault)
 
     def gather(self, value: T) -> list[T]:
+        """Values are pickled before the vote, as that can fail; and by a lone rank too, to get the same layouts."""
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         self._vote()
-        return [value] if self.size == 1 else list(self.comm.allgather(value))
+        return [pickle.loads(each) for each in ([data] if self.size == 1 else self.comm.allgather(data))]
 
     def lead(self, work: Callable[[], T]) -> T:
         """Rank 0 does the work, and every rank gets its value."""

@@ -1,0 +1,115 @@
+"""The `covey` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import argparse
+import logging
+import os
+import sys
+import threading
+import traceback
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from covey import __version__
+from covey.errors import CoveyError, InputError, Stopped
+from covey.runner.launch import THREAD_VARIABLES, launcher_rank
+
+EXITS = """exit codes:
+  0   finished and converged
+  2   bad input; nothing was written or changed
+  3   finished and saved, but not to be trusted
+  75  stopped by a signal or max_time; saved; the same command continues it
+  1   anything else"""
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="covey",
+        description="Bayesian calibration of expensive simulators.",
+        epilog=EXITS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=f"covey {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, does: str, subject: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
+        sub.add_argument(subject.lower(), metavar=subject, type=Path)
+        return sub
+
+    command("init", "write a small working job, model, data file and SLURM script to edit", "DIR")
+    check = command("check", "validate a job, run each model once, and estimate the cost", "JOB")
+    run = command("run", "run a job's methods, or continue them", "JOB")
+    run.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, help="default: the job's name with .h5, here"
+    )
+    run.add_argument("-n", "--ranks", type=int, help="start this many MPI ranks")
+    run.add_argument("--overwrite", action="store_true", help="start again, keeping one backup of FILE")
+    summary = command("summary", "print a result as tables, even while it is running", "FILE")
+    summary.add_argument("--json", action="store_true", help="print JSON instead")
+    report = command("report", "write one self-contained page with the figures", "FILE")
+    report.add_argument(
+        "-o", "--output", metavar="PAGE.html", type=Path, help="default: FILE's name with .html, here"
+    )
+    report.add_argument("--figures", metavar="DIR", type=Path, help="also save each figure in this folder")
+    report.add_argument("--format", choices=["png", "pdf"], default="png", help="of the saved figures")
+    predict = command("predict", "credible and predictive bands at new inputs", "FILE")
+    predict.add_argument("--job", required=True, type=Path, help="supplies the model, and must match FILE")
+    predict.add_argument("--experiment", metavar="NAME", help="may be left out if there is only one")
+    predict.add_argument("--inputs", metavar="TABLE", required=True, type=Path, help="the new rows")
+    predict.add_argument("-o", "--output", metavar="OUT.csv", type=Path, help="default: standard output")
+    predict.add_argument("--draws", type=int, help="how many posterior draws to run the model at")
+    for sub in (run, check, predict):
+        sub.add_argument(
+            "--set", metavar="KEY=VALUE", action="append", default=[], help="override one key of the job"
+        )
+    for sub in (run, predict):
+        sub.add_argument(
+            "--same-model", action="store_true", help="accept edited source if stored points reproduce"
+        )
+    return top
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    """Every rank has the same fault and the same exit code, and one of them speaks."""
+    speaker = launcher_rank() == 0
+    if speaker:
+        handler = logging.StreamHandler()
+        logging.getLogger("covey").addHandler(handler)
+        logging.getLogger("covey").setLevel(os.environ.get("COVEY_LOG", "INFO"))
+    elif arguments.command not in ("run", "predict"):
+        return 0
+    else:
+        logging.getLogger("covey").addHandler(logging.NullHandler())
+    logging.getLogger("covey").propagate = False
+    try:
+        code: int = import_module(f"covey.cli.{arguments.command}").main(arguments)
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # as in `covey summary | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except CoveyError as error:
+        code, message = 2 if isinstance(error, InputError) else 1, f"covey: {error}"
+    except (Stopped, KeyboardInterrupt) as stop:
+        code, message = 75, f"covey: stopped by {str(stop) or 'SIGINT'}."
+        message += " The work is saved, and the same command continues it." * (arguments.command == "run")
+    except Exception:
+        code, message = 1, traceback.format_exc().rstrip()
+    logging.getLogger("covey").error("%s", message)
+    return code
+
+
+def main() -> NoReturn:
+    arguments = parser().parse_args()
+    if not any(name in os.environ for name in THREAD_VARIABLES):
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    code = _run(arguments)
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+        sys.stderr.flush()
+        mpi.Finalize()
+    if code and any(thread.name == "covey-model" for thread in threading.enumerate()):
+        sys.stdout.flush()
+        os._exit(code)  # an abandoned run could crash the interpreter as it shuts down
+    sys.exit(code)

@@ -1,0 +1,77 @@
+"""`covey check`."""
+
+import sys
+from argparse import Namespace
+from contextlib import ExitStack, redirect_stdout
+
+from covey.cli.jobs import job_of
+from covey.evaluate.validation import try_models
+from covey.job.job import Job
+from covey.job.program import Program
+from covey.job.settings import default_chains
+from covey.report.words import duration, table
+from covey.runner.session import open_ensemble
+from covey.runner.world import World
+
+
+def _what_was_read(job: Job) -> list[str]:
+    parameters = job.parameters
+    rows = [["parameter", "prior", "start"]]
+    rows += [
+        [*row, f"{start:g}"]
+        for *row, start in zip(parameters.labels, map(str, parameters.priors), parameters.start, strict=True)
+    ]
+    rows += [[name, "fixed", str(value)] for name, value in job.fixed.items()]
+    lines = [table(rows, left=2), ""]
+    for experiment in job.experiments:
+        data = experiment.table
+        observed = ", ".join(f"{name} ({len(rows):,})" for name, rows in experiment.observed.items())
+        lines.append(
+            f"{experiment.name}: {data.rows:,} rows of {data.name}, with columns {', '.join(data.names)}."
+        )
+        lines.append(f"  Observed: {observed}.")
+        lines += [
+            f"  {note}" for note in (experiment.model.notes if isinstance(experiment.model, Program) else ())
+        ]
+    return lines
+
+
+def _costs(job: Job, seconds: float) -> list[str]:
+    """Rules of thumb, from the reference cases."""
+    settings, size = job.settings(0, default_chains(job.keys.mcmc, 1)), int(job.problem.modelled.sum())
+    runs = {"vbayes": 5 * (size + 1), "sqp": 8 * (size + 1) + size * (size + 1) // 2}
+    if settings.plan:
+        runs["mcmc"] = settings.plan.steps * settings.chains
+    elif settings.sampler == "metropolis":
+        runs["mcmc"] = 7 * job.parameters.size * settings.target_ess
+    else:
+        runs["mcmc"] = 600 + 150 * size + 2 * settings.target_ess
+    lines = [f"One run of every experiment takes {duration(seconds)}."]
+    lines += [
+        f"{m}: roughly {runs[m]:,} runs, or {duration(runs[m] * seconds)} of one core." for m in job.methods
+    ]
+    if "mcmc" in job.methods:
+        lines.append(
+            f"mcmc stops at max_evaluations = {settings.max_evaluations:,}, if it has not converged."
+        )
+    return lines
+
+
+def main(arguments: Namespace) -> int:
+    world = World()
+    with redirect_stdout(sys.stderr), world.stop.listening(), ExitStack() as cleanup:
+        job = job_of(arguments)
+        # A cluster's queue is not waited for: the models run here.
+        ensemble = open_ensemble(job, world, cleanup, dask=False)
+        ensemble.once(lambda evaluate: try_models(job, evaluate, thorough=False))
+    title = [job.keys.title] if job.keys.title else []
+    print(
+        *title,
+        f"{job.name} is valid.",
+        "",
+        *_what_was_read(job),
+        "",
+        *_costs(job, ensemble.pace * len(job.experiments)),
+        sep="\n",
+    )
+    return 0

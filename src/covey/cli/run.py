@@ -1,0 +1,50 @@
+"""`covey run`."""
+
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from covey.errors import InputError
+from covey.runner.launch import join_launcher, launched, relaunch
+from covey.runner.stop import Stop
+
+
+def main(arguments: Namespace) -> int:
+    if arguments.ranks is not None and arguments.ranks < 1:
+        raise InputError(f"-n: must be at least 1, not {arguments.ranks}.")
+    if arguments.ranks and not launched():
+        relaunch(arguments.ranks, sys.argv[1:])
+    stop = Stop()
+    stop.listen()  # before the slow imports, and until the process ends
+    comm = join_launcher()
+
+    from covey.cli.jobs import job_of
+    from covey.cli.progress import progress
+    from covey.runner.session import Options, execute
+    from covey.runner.world import World
+
+    world, output = World(comm, stop), arguments.output or Path(arguments.job.stem + ".h5")
+    with redirect_stdout(sys.stderr), progress(world.rank == 0) as watch:  # a model may print
+        with world.together():
+            if arguments.ranks not in (None, world.size):
+                raise InputError(
+                    f"-n {arguments.ranks}: a launcher has already started {world.size}. Leave out -n."
+                )
+            job = job_of(arguments)
+        status = execute(
+            job, world, Options(output, True, arguments.overwrite, arguments.same_model, watch=watch)
+        )
+
+    def show() -> None:
+        from covey.report.result import load_result
+
+        result = load_result(output)
+        print(result, flush=True)
+        for doubt in result.doubts:
+            print(f"covey: not to be trusted: {doubt}", file=sys.stderr)
+
+    world.settle()
+    with world.together():
+        world.lead(show)
+    return 0 if status == "finished" else 3

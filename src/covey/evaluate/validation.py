@@ -1,0 +1,145 @@
+"""Trying the models before they are trusted. These runs are counted apart from any method's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+
+from covey.errors import InputError
+from covey.job.job import Job
+from covey.problem.arrays import Mask, Matrix, Vector
+from covey.problem.noise import Term
+from covey.problem.posterior import Problem
+from covey.problem.seams import Evaluator, Runs, Status, stream
+
+MOST_TRIES = 200
+FEWEST_TRIES, PATIENCE = 8, 5.0  # a model that only ever fails is given up after this many runs and seconds
+NEGLIGIBLE = 1e-3  # noise sds: a change in the outputs this small cannot move the posterior
+
+
+@dataclass(frozen=True)
+class Trial:
+    point: Vector
+    outputs: Vector
+    modelled: Mask
+
+
+def _first_success(job: Job, evaluate: Evaluator) -> tuple[Vector, Vector]:
+    """Near the start, not at it: a start of 0 can hide what a model depends on."""
+    rng, began, first = stream(0, "validation"), perf_counter(), None
+    for attempt in range(MOST_TRIES):
+        point = job.parameters.perturb(rng, 0.01 if attempt == 0 else 0.5)
+        if attempt == 1:
+            point = job.parameters.start
+        runs = evaluate.singly(point[None])
+        if runs.ok[0]:
+            return point, runs.outputs[0]
+        first = (point, runs.message) if attempt == 1 or not first else first
+        tired = attempt + 1 >= FEWEST_TRIES and perf_counter() - began > PATIENCE
+        if tired and runs.status[0] != Status.INFEASIBLE:
+            break
+    assert first
+    raise InputError(
+        f"{job.name}: {first[1].rstrip('.')}. That was at the start, {job.parameters.describe(first[0])}, "
+        f"and none of {attempt} points around it ran either."
+    )
+
+
+def _check_vectorized(job: Job, evaluate: Evaluator, centre: Vector) -> None:
+    """A batch must give what its points give one at a time."""
+    rng, reach = stream(0, "vectorized"), 0.3
+    while reach > 1e-3:
+        points = np.array([centre + reach * (job.parameters.perturb(rng, 0.5) - centre) for _ in range(3)])
+        alone, together = evaluate.singly(points), evaluate(points)
+        both = alone.ok & together.ok
+        if both.sum() > 1 or alone.ok.all():
+            break
+        reach /= 5
+    advice = (
+        "It must treat each row of its (n, 1) parameters on its own. If it cannot, set vectorized = false."
+    )
+    if alone.ok.all() and together.message and not together.ok.sum() % len(points):
+        raise InputError(
+            f"{job.name}: {together.message.rstrip('.')}. That was for a batch, whose points all run one at a time. "
+            f"The model is marked vectorized. {advice}"
+        )
+    vectorized = {
+        experiment.name: experiment.place for experiment in job.experiments if experiment.vectorized
+    }
+    for term in job.problem.terms:
+        if term.experiment in vectorized and both.any():
+            single, batch = alone.outputs[both, term.span], together.outputs[both, term.span]
+            gap = abs(single - batch).max()
+            if gap > 1e-6 * abs(single).max() + 1e-4 * np.ptp(single, axis=0).max():
+                raise InputError(
+                    f'{vectorized[term.experiment]}.vectorized: "{term.column}" differs by {gap:.3g} '
+                    f"between a batch and single calls of the model. {advice}"
+                )
+
+
+def _modelled(job: Job, evaluate: Evaluator, point: Vector, outputs: Vector) -> Mask:
+    """A model is handed the noise parameters too. Find whether it reads them."""
+    modelled = job.problem.modelled.copy()
+    handed = np.zeros_like(modelled)
+    for experiment in job.experiments:
+        for where in experiment.free.values():
+            handed[where] = True
+    suspects, other = handed & ~modelled, job.parameters.perturb(stream(0, "noise"), 0.5)
+    if suspects.any():
+        moved = evaluate.singly(np.where(suspects, other, point)[None])
+        if not np.array_equal(moved.outputs[0], outputs):
+            modelled |= suspects
+    return modelled
+
+
+def try_models(job: Job, evaluate: Evaluator, thorough: bool = True) -> Trial:
+    point, outputs = _first_success(job, evaluate)
+    if any(experiment.vectorized for experiment in job.experiments):
+        _check_vectorized(job, evaluate, point)
+    return Trial(
+        point, outputs, _modelled(job, evaluate, point, outputs) if thorough else job.problem.modelled
+    )
+
+
+def _gap(term: Term, point: Vector, first: Vector, second: Vector) -> float:
+    """The distance between two outputs, in noise sds; 0 if it is only rounding."""
+    first, second = first[term.span], second[term.span]
+    if abs(first - second).max() <= 1e-12 * abs(first).max():
+        return 0.0
+    gap = float(np.linalg.norm(term.residuals(point, first) - term.residuals(point, second)))
+    return gap if np.isfinite(gap) else float(abs(first - second).max() / abs(first).max())
+
+
+def _persistently(evaluate: Evaluator, point: Vector) -> Runs:
+    for _ in range(4):
+        if (runs := evaluate.singly(point[None])).ok[0]:
+            break
+    return runs
+
+
+def unreproduced(problem: Problem, evaluate: Evaluator, points: Matrix, stored: Sequence[Vector]) -> str:
+    """Run stored points again, and say what differs; nothing if they reproduce.
+
+    A model with Monte Carlo noise of its own need only agree with the store as well as with itself.
+    """
+    for point, old in zip(points, stored, strict=True):
+        where, runs = problem.parameters.describe(point), _persistently(evaluate, point)
+        if not runs.ok[0]:
+            return f"a stored point ({where}) no longer runs: {runs.message.rstrip('.')}"
+        gaps = np.array([_gap(term, point, old, runs.outputs[0]) for term in problem.terms])
+        for _ in range(3):
+            if gaps.max() > NEGLIGIBLE and (again := _persistently(evaluate, point)).ok[0]:
+                scatter = np.array(
+                    [_gap(term, point, runs.outputs[0], again.outputs[0]) for term in problem.terms]
+                )
+                gaps[gaps < 4 * scatter] = 0
+                if not scatter.any():
+                    break
+        if gaps.max() > NEGLIGIBLE:
+            term = problem.terms[gaps.argmax()]
+            return (
+                f'the model of experiments.{term.experiment} now gives another "{term.column}" at a stored point '
+                f"({where}), by {gaps.max():.3g} noise sds"
+            )
+    return ""

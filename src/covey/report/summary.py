@@ -1,0 +1,220 @@
+"""A result as tables of text, and as JSON."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from covey.laplace.analysis import analyse
+from covey.problem.arrays import Matrix
+from covey.problem.seams import Status
+from covey.report.result import QUANTILES, Result
+from covey.report.words import duration, number, table
+from covey.store.layout import method_groups
+
+MOST_IN_MATRIX = 12  # parameters; larger matrices are in the JSON, the file and the report
+KINDS = {
+    Status.NAN: "gave NaN or infinity",
+    Status.ERROR: "ended in an error",
+    Status.TIMEOUT: "timed out",
+    Status.CRASH: "crashed",
+}
+Rows = list[list[str]]
+
+
+def phase(result: Result) -> str:
+    """Where an unfinished run has got to."""
+    checkpoint = result.checkpoint
+    if result.status in ("finished", "untrusted"):
+        return "done"
+    if checkpoint.method == "mcmc" and checkpoint.mcmc:
+        return checkpoint.mcmc.phase
+    return checkpoint.method or "starting"
+
+
+def status_line(result: Result) -> str:
+    if result.status in ("finished", "untrusted"):
+        return f"Status: {result.status}"
+    state = result.checkpoint.mcmc
+    progress = f", about {state.progress:.0%} done" if state and 0 < state.progress < 1 else ""
+    killed = " (or killed)" if result.status == "running" else ""
+    return f"Status: {result.status}{killed}. Phase: {phase(result)}{progress}. `covey run` continues it."
+
+
+def labels(result: Result) -> list[str]:
+    """Each parameter's label, with its unit."""
+    blocks = result.problem.parameters.blocks
+    return [label + f" ({block.unit})" * bool(block.unit) for block in blocks for label in block.labels]
+
+
+def draw_rows(result: Result) -> Rows:
+    rows = [
+        [
+            "parameter",
+            "prior",
+            "mean",
+            "MC error",
+            "sd",
+            "5%",
+            "50%",
+            "95%",
+            "MAP",
+            "R-hat",
+            "bulk ESS",
+            "tail ESS",
+        ]
+    ]
+    for i, (label, prior) in enumerate(zip(labels(result), result.problem.parameters.priors, strict=True)):
+        of = {name: float(values[i]) for name, values in result.statistics.items()}
+        places = [number(of[name], of["sd"]) for name in (*QUANTILES, "map")]
+        sizes = [f"{of[name]:,.0f}" if np.isfinite(of[name]) else "-" for name in ("ess_bulk", "ess_tail")]
+        centre = [number(of["mean"], of["sd"]), number(of["mcse_mean"], digits=2), number(of["sd"])]
+        rows.append([label, str(prior), *centre, *places, number(of["rhat"], digits=4), *sizes])
+    return rows
+
+
+def comparison_rows(result: Result) -> Rows:
+    """Each method's centre, sd, and sd relative to the prior value, side by side."""
+    parameters = result.problem.parameters
+    columns = [["parameter", *labels(result)], ["prior", *map(str, parameters.priors)]]
+    for name, covariance in result.covariances.items():
+        sd, relative = np.sqrt(np.diag(covariance)), analyse(parameters, covariance).relative_sd
+        centre = result.gaussians[name].mode if name in result.gaussians else result.statistics["mean"]
+        columns.append([f"{name} {'mean' if name == 'mcmc' else 'mode'}", *map(number, centre, sd)])
+        columns.append(["sd", *map(number, sd)])
+        columns.append(
+            ["sd/prior value", *(f"{value:.2%}" if np.isfinite(value) else "-" for value in relative)]
+        )
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def eigen_rows(result: Result) -> Rows:
+    """Eigenvalues of the covariance relative to the prior values, with each eigenvector's largest entries."""
+    shown = min(len(result.parameters), MOST_IN_MATRIX)
+    columns = [["rank", *map(str, range(1, shown + 1))]]
+    for name, covariance in result.covariances.items():
+        analysis = analyse(result.problem.parameters, covariance)
+        columns.append([f"{name} eigenvalue", *map(number, analysis.eigenvalues[:shown])])
+        vectors = [np.nan_to_num(vector) for vector in analysis.eigenvectors.T[:shown]]
+        largest = [[i for i in np.argsort(-abs(v))[:2] if abs(v[i]) > 0.1] for v in vectors]
+        words = [
+            " ".join(f"{v[i]:+.2f} {result.parameters[i]}" for i in top)
+            for v, top in zip(vectors, largest, strict=True)
+        ]
+        columns.append(["eigenvector", *(word or "-" for word in words)])
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def cost_rows(result: Result) -> Rows:
+    rows = [["method", "evaluations", "failed", "wall time"]]
+    for name, cost in result.checkpoint.costs.items():
+        rows.append(
+            [name, f"{cost.account.evaluations:,}", f"{cost.account.failed:,}", duration(cost.seconds)]
+        )
+    return [*rows, ["checks", f"{result.checkpoint.check_evaluations:,}", "", ""]]
+
+
+def failure_lines(result: Result) -> Iterator[str]:
+    checkpoint = result.checkpoint
+    for name, cost in checkpoint.costs.items():
+        account = cost.account
+        if account.failed:
+            kinds = ", ".join(
+                f"{account.counts[kind]:,} {words}" for kind, words in KINDS.items() if account.counts[kind]
+            )
+            yield f"{name}: {account.failed:,} of {account.evaluations:,} runs failed, and were rejected: {kinds}."
+            for failure in {failure.status: failure for failure in account.failures}.values():
+                yield f"  At {result.problem.parameters.describe(failure.point)}: {failure.message}"
+            if name == "mcmc" and checkpoint.cut:
+                yield f"  {checkpoint.cut.account}"
+
+
+def gaussian_lines(result: Result) -> Iterator[str]:
+    for name, gaussian in result.gaussians.items():
+        yield f"{name}: {gaussian.reason}"
+        yield from (f"  {note}" for note in gaussian.notes)
+        if check := result.checkpoint.checks.get(name):
+            yield f"  The Gaussian is {check.verdict} (Pareto k {number(check.pareto_k, digits=2)}). {check.reason}"
+        else:
+            yield '  The Gaussian is unchecked. Add "mcmc" to the methods, or set output.check_gaussians = true.'
+
+
+def _matrix(title: str, names: Sequence[str], matrix: Matrix, form: str) -> str:
+    cells = [[format(value, form) if np.isfinite(value) else "-" for value in row] for row in matrix]
+    return table([[title, *names], *([name, *row] for name, row in zip(names, cells, strict=True))])
+
+
+def _sections(result: Result) -> Iterator[str]:
+    state, names = result.checkpoint.mcmc, result.parameters
+    doubts = [f"Not to be trusted. {doubt}" for doubt in result.doubts]
+    yield "\n".join(filter(None, [result.study.title, status_line(result), *doubts]))
+    if state:
+        line = f"mcmc: {state.sampler}, {len(state.starts)} chains of {result.count:,} kept draws"
+        line += f", acceptance {state.acceptance:.0%}." if np.isfinite(state.acceptance) else "."
+        yield "\n".join([line, *(f"  {note}" for note in state.notes)])
+    if result.statistics:
+        yield table(draw_rows(result), left=2)
+    yield "\n".join(gaussian_lines(result))
+    if result.gaussians:
+        yield table(comparison_rows(result), left=2)
+    if len(names) <= MOST_IN_MATRIX:
+        for name, covariance in result.covariances.items():
+            yield _matrix(f"{name} covariance", names, covariance, ".3g")
+            yield _matrix(
+                f"{name} correlation",
+                names,
+                analyse(result.problem.parameters, covariance).correlation,
+                ".3f",
+            )
+    elif result.covariances:
+        yield "The covariance and correlation matrices are in `covey summary --json` and `covey report`."
+    if result.covariances:
+        yield table(eigen_rows(result))
+    yield table(cost_rows(result))
+    yield "\n".join(failure_lines(result))
+
+
+def as_text(result: Result) -> str:
+    return "\n\n".join(filter(None, _sections(result)))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def as_dict(result: Result) -> dict[str, Any]:
+    """Each method has the variables and attributes of its group in the file."""
+    parameters, state = result.problem.parameters, result.checkpoint.mcmc
+    units = [block.unit for block in parameters.blocks for _ in block.labels]
+    found: dict[str, Any] = {"title": result.study.title, "status": result.status, "phase": phase(result)}
+    found |= {
+        "doubts": result.doubts,
+        "seed": result.study.seed,
+        "check_evaluations": result.checkpoint.check_evaluations,
+    }
+    found["parameters"] = {
+        label: {
+            "prior": str(prior),
+            "unit": unit,
+            **{name: values[i] for name, values in result.statistics.items()},
+        }
+        for i, (label, prior, unit) in enumerate(
+            zip(parameters.labels, parameters.priors, units, strict=True)
+        )
+    }
+    for name, group in method_groups(result.study, result.checkpoint, result.covariances.get("mcmc")).items():
+        found[name] = group.attrs | {
+            key: v.data for key, v in group.variables.items() if key != "tune_in_covariance"
+        }
+    if state:
+        found["mcmc"] |= {"chains": len(state.starts), "draws": result.count}
+        found["mcmc"] |= {"acceptance": state.acceptance, "progress": state.progress}
+    plain: dict[str, Any] = _plain(found)
+    return plain

@@ -1,0 +1,153 @@
+"""The result file, as all ranks share it. Every method but `stage` and `record` is collective."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from covey.errors import InputError
+from covey.evaluate.ledger import Ledger
+from covey.mcmc.history import History
+from covey.mcmc.state import State
+from covey.problem.arrays import Matrix
+from covey.runner.world import World
+from covey.store import disk, parallel
+from covey.store.codec import encode
+from covey.store.content import Checkpoint, Pointwise, Study, Tables
+from covey.store.reader import NotAResultError, Reader
+from covey.store.writer import Writer
+
+COMMIT_INTERVAL = 1.0  # seconds, at least
+COMMIT_SHARE = 0.03  # of the wall time, at most
+LEDGER_CAP = 64 << 20  # bytes kept beyond the last commit's needs
+WORTH_KEEPING = 0.02  # seconds for a call; quicker ones leave the ledger at each commit
+
+
+def _tail(pieces: Sequence[Matrix], first: int) -> Iterator[tuple[int, Matrix]]:
+    """The draws from number `first` on, each run of them with its distance from there."""
+    at = 0
+    for piece in pieces:
+        if at + len(piece) > first:
+            yield max(0, at - first), piece[max(0, first - at) :]
+        at += len(piece)
+
+
+class Keeper:
+    """`shared` says that every rank can reach the path. Rank 0 holds the lock and writes all but the draws."""
+
+    def __init__(self, world: World, path: Path, shared: bool, cleanup: ExitStack) -> None:
+        self._world, self._path, self._cleanup = world, path, cleanup
+        self._mpio = world.lead(lambda: shared and world.comm is not None and parallel.available(path))
+        self._writer: Writer | None = None
+        self._holders: Any = None
+        self._staged: tuple[Checkpoint, State | None, Mapping[int, Sequence[Matrix]]] | None = None
+        self._due = perf_counter() + COMMIT_INTERVAL
+        self._caught_up = False  # a new run has been recorded, so the replay is over
+        self.seconds = 0.0  # spent on commits
+        self.pace = 0.0
+        if world.rank == 0:
+            cleanup.enter_context(disk.locked(path))
+
+    def find(self) -> tuple[Study, Checkpoint, str, list[str]] | None:
+        """What the file holds, if there is one: with its status and its pointwise groups."""
+
+        def read() -> tuple[Study, Checkpoint, str, list[str]] | None:
+            if not self._path.exists():
+                return None
+            try:
+                with Reader(self._path) as reader:
+                    return reader.study, reader.checkpoint, reader.status, reader.pointwise_groups
+            except InputError as error:
+                kept = "It" if isinstance(error, NotAResultError) else "The file"
+                raise InputError(
+                    f"{error} {kept} was left alone. Name another output, or use --overwrite."
+                ) from None
+
+        return self._world.lead(read)
+
+    def open(self, study: Study, tables: Tables, checkpoint: Checkpoint, new: bool) -> None:
+        def start() -> None:
+            self._writer = Writer(self._path, study, tables, "mpio" if self._mpio else "serial")
+            self._cleanup.callback(self._writer.close)
+            (self._writer.create if new else self._writer.resume)(checkpoint)
+
+        self._world.lead(start)
+
+    def ledger(self) -> Ledger:
+        def read() -> bytes:
+            with Reader(self._path) as reader:
+                return reader.ledger()
+
+        return Ledger(self._world.lead(read))
+
+    def restore(self, history: History) -> None:
+        """Each rank reads its own chains' committed draws."""
+        if history.pieces:
+            with Reader(self._path) as reader:
+                for chain, pieces in history.pieces.items():
+                    pieces.extend(slab for _, slab in reader.slabs(chain))
+        self._world.gather(None)
+
+    def record(self, entries: list[bytes]) -> None:
+        if self._writer:
+            self._writer.record(entries)
+            self._caught_up = True
+
+    def stage(
+        self, checkpoint: Checkpoint, state: State | None = None, history: History | None = None
+    ) -> None:
+        """Note a state that is whole. It is what gets saved if the next step is interrupted."""
+        pieces = {chain: list(pieces) for chain, pieces in history.pieces.items()} if history else {}
+        self._staged = checkpoint, state, pieces
+
+    def commit_if_due(self) -> None:
+        if self._world.lead(lambda: perf_counter() > self._due):
+            self.commit()
+
+    def commit(self) -> Checkpoint | None:
+        if self._staged is None:
+            return None
+        (checkpoint, state, pieces), writer, began = self._staged, self._writer, perf_counter()
+        if state is not None:
+            checkpoint = replace(checkpoint, mcmc=replace(state, inner=None), sampler=encode(state.inner))
+        first, position = self._world.lead(lambda: writer.prepare(checkpoint) if writer else (0, 0))
+        if first < checkpoint.samples.count:
+            self._put(
+                [(c, position + at, draws) for c, own in pieces.items() for at, draws in _tail(own, first)]
+            )
+        self._world.lead(self._seal)
+        self._staged, cost = None, perf_counter() - began
+        self._due = perf_counter() + max(COMMIT_INTERVAL, min(cost / COMMIT_SHARE, 30.0))
+        self.seconds += cost
+        return checkpoint
+
+    def _put(self, own: list[tuple[int, int, Matrix]]) -> None:
+        world = self._world
+        if self._mpio:
+            if self._holders is None:
+                self._holders = world.comm.Split(0 if own else 1)
+                self._cleanup.callback(self._holders.Free)
+            if own:
+                parallel.put(self._path, self._holders, own)
+            world.gather(None)
+            return
+        for pieces in world.deal([own, *[[]] * (world.size - 1)]):
+            for piece in pieces:
+                assert self._writer
+                self._writer.put(*piece)
+
+    def _seal(self) -> None:
+        assert self._writer
+        self._writer.commit()
+        size = self._writer.ledger_size
+        if size and self._caught_up and (size > LEDGER_CAP or self.pace < WORTH_KEEPING):
+            self._writer.forget()
+
+    def republish(self, checkpoint: Checkpoint) -> None:
+        """Rebuild the live file, so that a method that has just finished appears in its own group."""
+        self._world.lead(lambda: self._writer.resume(checkpoint) if self._writer else None)
+
+    def publish(self, status: str, pointwise: Pointwise) -> None:
+        self._world.lead(lambda: self._writer.publish(status, pointwise) if self._writer else None)

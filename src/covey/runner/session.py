@@ -1,0 +1,189 @@
+"""One `covey run`: validate, begin or continue the file, run the methods, and leave the file whole."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from covey.errors import InputError, Stopped, StoreError
+from covey.evaluate.validation import try_models
+from covey.job.job import Job
+from covey.mcmc.state import Settings
+from covey.problem.pointwise import MOST_VALUES, pointwise
+from covey.runner import continuing
+from covey.runner.ensemble import RankEnsemble
+from covey.runner.keeper import Keeper
+from covey.runner.launch import THREAD_VARIABLES
+from covey.runner.methods import Methods, Update
+from covey.runner.world import World
+from covey.store.content import Checkpoint, Pointwise, Study
+from covey.store.layout import POINTWISE_GROUPS
+
+log = logging.getLogger("covey")
+
+
+@dataclass(frozen=True)
+class Options:
+    output: Path
+    shared: bool = True  # every rank can reach the output
+    overwrite: bool = False
+    same_model: bool = False
+    client: Any = None
+    watch: Callable[[Update], None] = lambda update: None  # called on rank 0, often
+
+
+def open_ensemble(
+    job: Job,
+    world: World,
+    cleanup: ExitStack,
+    client: Any = None,
+    failures: Path | None = None,
+    dask: bool = True,
+) -> RankEnsemble:
+    """With Dask, rank 0 drives it."""
+    if not any(name in os.environ for name in THREAD_VARIABLES):
+        cleanup.enter_context(threadpool_limits(1))
+    pool = None
+    if dask and world.rank == 0 and (client is not None or job.keys.dask):
+        from covey.evaluate.dask_pool import DaskPool
+
+        pool = DaskPool(job.experiments, failures, job.keys.dask, job.folder, client)
+        cleanup.callback(pool.close)
+    ensemble = RankEnsemble(job, world, pool, failures)
+    cleanup.callback(ensemble.close)
+    return ensemble
+
+
+def execute(job: Job, world: World, options: Options) -> str:
+    """Collective. Returns the status, `finished` or `untrusted`; or raises Stopped, once all is saved."""
+    with world.stop.within(job.max_time), ExitStack() as cleanup, world.together():
+        return Session(job, world, options, cleanup).run()
+
+
+class Session:
+    def __init__(self, job: Job, world: World, options: Options, cleanup: ExitStack) -> None:
+        self._job, self._world, self._options = job, world, options
+        self._path = path = options.output.resolve()
+        if path.is_dir():
+            raise InputError(f"{options.output}: is a folder. Name a file for the result.")
+        self._keeper = Keeper(world, path, options.shared, cleanup)
+        self._found = None if options.overwrite else self._keeper.find()
+        if self._found:
+            continuing.require_same_posterior(job, self._found[0], options.output, options.same_model)
+        self._ensemble = open_ensemble(
+            job, world, cleanup, options.client, path.with_name(path.name + ".failures")
+        )
+        self._groups = [
+            name for name in POINTWISE_GROUPS if getattr(job.keys.output, name) and "mcmc" in job.methods
+        ]
+
+    def _validate(self) -> tuple[Study, Checkpoint]:
+        """Nothing is written until this has passed."""
+        job, ensemble, options = self._job, self._ensemble, self._options
+        old, checkpoint = self._found[:2] if self._found else (None, None)
+        if old and checkpoint:
+            stored = checkpoint
+            ensemble.once(
+                lambda run: continuing.require_same_outputs(
+                    old, stored, run, options.output, options.same_model
+                )
+            )
+            modelled = old.modelled
+        if not old or not checkpoint or options.same_model or job.problem.vectorized != old.vectorized:
+            trial = ensemble.once(lambda run: try_models(job, run))
+            checkpoint, modelled = checkpoint or Checkpoint(trial.point, trial.outputs), trial.modelled
+        study = self._world.lead(lambda: continuing.describe(job, modelled, self._world.size, old))
+        return study, replace(
+            checkpoint, check_evaluations=checkpoint.check_evaluations + ensemble.evaluations
+        )
+
+    def _checks_due(self, checkpoint: Checkpoint) -> list[str]:
+        wanted = "mcmc" in self._job.methods or self._job.keys.output.check_gaussians
+        return [method for method in checkpoint.gaussians if wanted and method not in checkpoint.checks]
+
+    def run(self) -> str:
+        job, world, keeper = self._job, self._world, self._keeper
+        study, checkpoint = self._validate()
+        settings = None
+        if "mcmc" in job.methods:
+            output = self._options.output
+            settings = world.lead(
+                lambda: continuing.settings_for(job, study.seed, world.size, checkpoint.settings, output)
+            )
+            settings = settings if continuing.asks_for_more(checkpoint, settings) else None
+        gaussians = [
+            method for method in job.methods if method != "mcmc" and method not in checkpoint.gaussians
+        ]
+        if self._found:
+            old, _, status, groups = self._found
+            work = settings or gaussians or self._checks_due(checkpoint) or set(self._groups) - set(groups)
+            if status in ("finished", "untrusted") and not work and old.fingerprint == study.fingerprint:
+                log.info("%s is complete already.", self._options.output)
+                return status
+            log.info("Continuing %s.", self._options.output)
+
+        methods = Methods(study, checkpoint, self._ensemble, keeper)
+        tables = {experiment.name: experiment.table.columns for experiment in job.experiments}
+        try:
+            with world.together():
+                keeper.open(study, tables, checkpoint, new=not self._found)
+                extra = self._work(study, methods, gaussians, settings)
+        except BaseException as fault:
+            self._ensemble.close()
+            if not isinstance(fault, StoreError):
+                with suppress(*[] if isinstance(fault, Stopped) else [StoreError]), world.together():
+                    keeper.commit()
+                    keeper.publish("stopped", {})
+            raise
+        world.settle()
+        methods.release()
+        status = "untrusted" if methods.checkpoint.doubts else "finished"
+        keeper.publish(status, extra)
+        log.debug("Checkpoints took %.3f s.", keeper.seconds)
+        return status
+
+    def _work(
+        self, study: Study, methods: Methods, gaussians: list[str], settings: Settings | None
+    ) -> Pointwise:
+        ensemble, keeper, world = self._ensemble, self._keeper, self._world
+        ensemble.problem, ensemble.record = study.problem, keeper.record
+        ensemble.replay(keeper.ledger())
+
+        def watch() -> None:
+            if world.rank == 0:
+                self._options.watch(methods.update())
+
+        world.post.ticks.append(watch)
+        for method in gaussians:
+            methods.gaussian(method)
+        if settings:
+            methods.mcmc(settings, watch)
+        for method in self._checks_due(methods.checkpoint):
+            methods.check(method)
+        extra = self._pointwise(study, methods)
+        methods.save(replace(methods.checkpoint, method=""))
+        return extra
+
+    def _pointwise(self, study: Study, methods: Methods) -> Pointwise:
+        """The ledger has the outputs of a slow model's draws. A quick model is run again."""
+        checkpoint = methods.checkpoint
+        if not (self._groups and checkpoint.settings and checkpoint.samples.count):
+            return {}
+        most = MOST_VALUES // (study.problem.observations * len(self._groups))
+        if checkpoint.samples.count * checkpoint.settings.chains > most:
+            log.warning(
+                "%s would hold over %s numbers, so it is left out.", self._groups[0], f"{MOST_VALUES:,}"
+            )
+            return {}
+        self._ensemble.replay(self._keeper.ledger())
+        draws, extra = methods.history().gather(most), {}
+        methods.aside(
+            "pointwise",
+            lambda run: extra.update(pointwise(study.problem, run, draws, study.seed, self._groups)),
+        )
+        return extra

@@ -1,0 +1,68 @@
+"""Records as bytes: a JSON tree, then its arrays. Decoding builds only known records and runs no code."""
+
+import json
+import struct
+from dataclasses import fields
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from covey.problem.arrays import RECORDS
+
+LENGTH = struct.Struct("<Q")
+
+
+def encode(value: Any) -> bytes:
+    blobs: list[bytes] = []
+    end = 0
+
+    def blob(data: bytes) -> int:
+        nonlocal end
+        blobs.append(data)
+        end += len(data)
+        return end - len(data)
+
+    def tree(item: Any) -> Any:
+        if isinstance(item, np.generic):
+            return item.item()
+        if item is None or isinstance(item, bool | int | float | str):
+            return item
+        if isinstance(item, tuple | list):
+            return [tree(member) for member in item]
+        if isinstance(item, dict):
+            return {"dict": {key: tree(member) for key, member in item.items()}}
+        if isinstance(item, bytes):
+            return {"bytes": len(item), "at": blob(item)}
+        if isinstance(item, np.ndarray) and item.dtype.kind in "biuf":
+            # The memory order is kept, because BLAS gives other bits for a transposed layout.
+            order = "F" if item.flags.f_contiguous and not item.flags.c_contiguous else "C"
+            data = item.tobytes("F") if order == "F" else item.tobytes()
+            return {"array": item.dtype.str, "shape": item.shape, "order": order, "at": blob(data)}
+        if RECORDS.get(type(item).__name__) is type(item):
+            members = {field.name: tree(getattr(item, field.name)) for field in fields(item)}
+            return {"record": type(item).__name__, "fields": members}
+        raise TypeError(f"a checkpoint cannot hold a {type(item).__name__}")
+
+    text = json.dumps(tree(value), separators=(",", ":")).encode()
+    return b"".join([LENGTH.pack(len(text)), text, *blobs])
+
+
+def decode(data: bytes) -> Any:
+    start = LENGTH.size + LENGTH.unpack_from(data)[0]
+
+    def build(node: Any) -> Any:
+        if isinstance(node, list):
+            return tuple(build(member) for member in node)
+        if not isinstance(node, dict):
+            return node
+        if "dict" in node:
+            return {key: build(member) for key, member in node["dict"].items()}
+        if "bytes" in node:
+            return data[start + node["at"] : start + node["at"] + node["bytes"]]
+        if "array" in node:
+            flat = np.frombuffer(data, node["array"], prod(node["shape"]), start + node["at"])
+            return flat.copy().reshape(node["shape"], order=node["order"])
+        return RECORDS[node["record"]](**{name: build(member) for name, member in node["fields"].items()})
+
+    return build(json.loads(data[LENGTH.size : start]))

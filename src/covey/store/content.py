@@ -1,0 +1,89 @@
+"""What a result file holds, apart from how it is laid out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from covey.laplace.check import Check
+from covey.laplace.gaussian import Gaussian
+from covey.mcmc.failures import Cut
+from covey.mcmc.history import Samples
+from covey.mcmc.state import Settings, State
+from covey.problem.account import Account
+from covey.problem.arrays import Array, Mask, Matrix, Vector, record
+from covey.problem.noise import Term
+from covey.problem.parameters import Parameter, Parameters
+from covey.problem.posterior import Problem
+
+FORMAT_VERSION = 1
+
+Tables = Mapping[str, Mapping[str, Any]]  # by experiment, then by column
+Pointwise = Mapping[str, list[Array]]  # by group, for each term, (chain, draw, observation)
+
+
+@record
+class Study:
+    """The job, as far as a reader needs it. It does not change while the job runs."""
+
+    title: str
+    job_text: str
+    seed: int
+    blocks: tuple[Parameter, ...]
+    correlation: Matrix | None
+    fixed: dict[str, float | Vector]
+    terms: tuple[Term, ...]
+    modelled: Mask
+    vectorized: bool
+    columns: dict[str, tuple[str, ...]]  # by experiment, in the table's order
+    fingerprint: dict[str, str]  # each part of the posterior, by its key in the job
+    provenance: dict[str, str]
+
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem(Parameters(self.blocks, self.correlation), self.terms, self.modelled, self.vectorized)
+
+
+@record
+class Cost:
+    account: Account = field(default_factory=Account)
+    seconds: float = 0.0  # wall time
+
+
+@record
+class Checkpoint:
+    """Everything needed to go on, but for the kept draws and the ledger."""
+
+    probe: Vector  # a point at which the model was checked
+    probe_outputs: Vector
+    check_evaluations: int = 0
+    method: str = ""  # the one under way
+    costs: dict[str, Cost] = field(default_factory=dict)
+    gaussians: dict[str, Gaussian] = field(default_factory=dict)
+    checks: dict[str, Check] = field(default_factory=dict)
+    settings: Settings | None = None
+    mcmc: State | None = None  # with `inner` left out,
+    sampler: bytes = b""  # and encoded here, where a reader need not understand it
+    samples: Samples = field(default_factory=Samples)
+    cut: Cut | None = None  # if any of the chains' runs failed
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why the result is not to be trusted."""
+        found = [f"{name}: {doubt}" for name, gaussian in self.gaussians.items() for doubt in gaussian.doubts]
+        if self.mcmc and not self.mcmc.done and not self.method:
+            found.append('mcmc: The chains were stopped early. Put "mcmc" in the methods to continue them.')
+        return found + [f"mcmc: {doubt}" for doubt in (self.mcmc.doubts if self.mcmc else ())]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A whole result file, in memory."""
+
+    status: str
+    writer: str
+    study: Study
+    checkpoint: Checkpoint
+    tables: Tables
+    draws: Array  # (parameter + 1, chain, draw); lp comes last
+    pointwise: Pointwise
