@@ -29,12 +29,12 @@ def points(*values):
     return np.array(values, float).reshape(len(values), -1)
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, pause=0.02):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

@@ -92,19 +92,19 @@ def test_a_method_with_big_data_and_a_slow_start(build):
     assert runs.outputs.tolist() == [[9999994, 9999996, 9999998]]
 
 
-MODEL_FILES = {
-    "neighbour": "import helper\ndef f(theta, x): return helper.twice(theta['a']) * x['x']",
-    "ctypes": "import ctypes\nlib = ctypes.CDLL(None)\ndef f(theta, x): return lib.abs(-2) * theta['a'] * x['x']",
-    "open file": "log = open(__file__ + '.log', 'a')\ndef f(theta, x): return log and 2 * theta['a'] * x['x']",
-    "set-up": "import math\nmath.factor = 2\ndef f(theta, x): return math.factor * theta['a'] * x['x']",
-    "cache": "import functools\n@functools.cache\ndef g(a): return 2 * a\n"
-    "def f(theta, x): return g(theta['a']) * x['x']",
+MODEL_FILES = {  # what the file does first, and its way of writing 2
+    "neighbour": ("import helper", "helper.two()"),
+    "ctypes": ("import ctypes\nlibrary = ctypes.CDLL(None)", "library.abs(-2)"),
+    "lock": ("import threading\nlock = threading.Lock()", "(lock and 2)"),
+    "set-up": ("import math\nmath.factor = 2", "math.factor"),
+    "cache": ("import functools\n@functools.cache\ndef two(): return 2", "two()"),
 }
 
 
-@pytest.mark.parametrize("text", MODEL_FILES.values(), ids=MODEL_FILES)
-def test_a_model_file_runs_as_it_was_when_the_job_began(build, tmp_path, text):
-    (tmp_path / "helper.py").write_text("def twice(a): return 2 * a")
+@pytest.mark.parametrize(("head", "two"), MODEL_FILES.values(), ids=MODEL_FILES)
+def test_a_model_file_runs_as_it_was_when_the_job_began(build, tmp_path, head, two):
+    text = f"{head}\ndef f(theta, x): return {two} * theta['a'] * x['x']"
+    (tmp_path / "helper.py").write_text("def two(): return 2")
     (tmp_path / "model.py").write_text(text)
     model = build(experiment(tmp_path, model="model.py:f", timeout=60))
     (tmp_path / "helper.py").unlink()

@@ -99,7 +99,6 @@ class SlurmWorkers:
         try:
             self._cluster.sync(self._replace, ended)
         except RuntimeError as error:  # as when the controller restarts; tried again on the next round
-            self._false_starts += 1
             log.warning("dask.slurm: %s", _refusal(error))
 
     async def _absent(self) -> dict[str, str | None]:
