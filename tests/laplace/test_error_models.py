@@ -24,6 +24,7 @@ MODELS = {
     "inferred student": (LEVEL | DEGREES, {"sd": "s", "df": "n"}, {}),
     "log scale": (LEVEL | OFFSET, {"sd": "s", "scale": "log", "offset": "o"}, {}),
     "correlated priors": (OFFSET, {"sd": 0.1, "offset": "o"}, TIED),
+    "level that the model is handed": (LEVEL, {"sd": "s"}, {"experiment": {"uses": ["a", "b", "s"]}}),
     "flat level": ({"s": {"prior": "flat", "start": 40.0, "lower": 0}}, {"sd": "s"}, {}),
     "cauchy tail": ({"a": {"prior": "cauchy", "loc": 1, "scale": 0.3}}, {"sd": 0.1}, {}),
     "beta": ({"b": {"prior": "beta", "a": 4, "b": 3}}, {"sd": 0.3}, {}),

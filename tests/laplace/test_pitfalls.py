@@ -113,7 +113,7 @@ def test_an_ignored_parameter_has_its_priors_variance_or_none(fit, job_of):
 
 
 def test_sqp_names_a_saddle(solve, job_of):
-    priors = {"a": flat()} | dict.fromkeys("bc", {"prior": "normal", "mean": 0, "sd": 1})
+    priors = {"a": flat()} | {name: {"prior": "normal", "mean": 0, "sd": 1} for name in "bc"}
 
     def model(theta, t):
         return theta["a"] + theta["b"] * theta["c"] * t
@@ -178,7 +178,7 @@ def test_no_point_runs_twice_and_a_repeat_is_identical(solve, method, job_of):
     priors = {"a": flat(), "b": flat(2.0), "s": {"prior": "lognormal", "mu": -2, "sigma": 1}}
     job = job_of(priors, model, T, DECAY, {"sd": "s"})
     first, runs = solve(job, method)
-    assert len(set(seen[-runs:])) == runs
+    assert len(set(seen)) == len(seen) >= runs
     second, _ = solve(job, method)
     assert np.array_equal(first.mode, second.mode)
     assert np.array_equal(first.covariance, second.covariance)

@@ -59,6 +59,15 @@ def test_a_poor_local_fit_is_searched_past(fit):
     assert abs((gaussian.mode - column("lotka_volterra", "mean")) / sd).max() < 1
 
 
+def test_vbayes_gives_the_covariance_at_its_mode(solve):
+    job = case("boxbod")
+    gaussian, t = solve(job, "vbayes")[0], job.experiments[0].table.columns["t"]
+    b1, b2 = gaussian.mode
+    slopes = np.column_stack([1 - np.exp(-b2 * t), b1 * t * np.exp(-b2 * t)]) / 17
+    precision = slopes.T @ slopes + np.diag([100.0**-2, 0.5**-2])
+    assert gaussian.covariance == pytest.approx(np.linalg.inv(precision), rel=0.005)
+
+
 @pytest.mark.parametrize("digits", [5, 6, 8])
 @pytest.mark.parametrize("start", [(200.0, 0.5), (100.0, 0.75), (317.3, 0.1234)])
 def test_printed_digits_need_no_step_size(digits, start, fit, job_of):
@@ -77,5 +86,5 @@ def test_printed_digits_need_no_step_size(digits, start, fit, job_of):
     exact, printed = printing(17), printing(digits)
     assert not printed.doubts
     assert exact.roughness == 0
-    assert printed.covariance == pytest.approx(exact.covariance, rel=0.04)
+    assert printed.covariance == pytest.approx(exact.covariance, rel=0.03)
     assert abs((printed.mode - exact.mode) / sds(exact)).max() < 0.05

@@ -19,6 +19,8 @@ from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator, stream
 
 HIGHEST_K = 0.7
+UNDECIDED = (0.6, 1.2)  # k is noisy, so within this range more draws are made
+ROUNDS = 3
 MEAN_SHIFT = 0.3  # sds
 SD_RATIO = 1.2
 STANDARD_ERRORS = 3.5  # allowed on top of those two, for sampling error
@@ -51,17 +53,21 @@ def check(
     if not definite(gaussian.covariance):
         return Check(nan, unknown, unknown, "poor", "It has no variance in some direction.")
     factor = np.asarray(np.linalg.cholesky(gaussian.covariance))
-    count = CHEAP_DRAWS if problem.vectorized else DRAWS
-    z = stream(seed, "gaussian check").standard_normal((count, len(unknown)))
-    points = gaussian.mode + z @ factor.T
-    lp = np.concatenate([problem.log_posterior(b, evaluate(b).outputs) for b in batches(problem, points)])
-    usable = np.isfinite(lp)
-    if usable.sum() < FEWEST_DRAWS:
-        return Check(
-            nan, unknown, unknown, "poor", "Nearly all of it lies outside the bounds, or where runs fail."
-        )
-    weights, k = smoothed_weights((lp + 0.5 * (z * z).sum(axis=1))[usable])
-    points, z = points[usable], z[usable]
+    rng, count = stream(seed, "gaussian check"), CHEAP_DRAWS if problem.vectorized else DRAWS
+    points, ratios = np.empty((0, len(unknown))), np.empty(0)
+    for _ in range(ROUNDS):
+        z = rng.standard_normal((count, len(unknown)))
+        new = gaussian.mode + z @ factor.T
+        lp = np.concatenate([problem.log_posterior(b, evaluate(b).outputs) for b in batches(problem, new)])
+        points, ratios = np.vstack([points, new]), np.append(ratios, lp + 0.5 * (z * z).sum(axis=1))
+        usable = np.isfinite(ratios)
+        if usable.sum() < FEWEST_DRAWS:
+            reason = "Nearly all of it lies outside the bounds, or where runs fail."
+            return Check(nan, unknown, unknown, "poor", reason)
+        weights, k = smoothed_weights(ratios[usable])
+        if not UNDECIDED[0] < k < UNDECIDED[1]:
+            break
+    points = points[usable]
     mean = weights @ points
     sd = np.sqrt(weights @ (points - mean) ** 2)
 

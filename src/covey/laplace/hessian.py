@@ -99,16 +99,25 @@ def _rms_pull(site: Site) -> float:
 
 def _surface(ending: Ending, top: Site) -> Surface:
     """The residuals, summed with the fixed weights they have in the gradient. NaN where a run fails."""
-    problem, evaluate = top.problem, ending.ascent.evaluate
+    site, problem, evaluate = ending.site, top.problem, ending.ascent.evaluate
     weights = [pulls / term.level(top.point) for term, pulls in zip(problem.terms, _pulls(top), strict=True)]
 
+    def height(point: Vector, outputs: Vector) -> float:
+        pairs = zip(problem.terms, weights, strict=True)
+        return sum(float(term.misfit(point, outputs[term.span]) @ weight) for term, weight in pairs)
+
     def surface(points: Matrix) -> Vector:
-        heights = []
-        for batch in batches(problem, points):
-            outputs = evaluate(batch).outputs
-            pairs = zip(problem.terms, weights, strict=True)
-            heights.append(sum(term.misfit(batch, outputs[:, term.span]) @ weight for term, weight in pairs))
-        return np.concatenate(heights)
+        heights = np.empty(len(points))
+        # Points that differ only in noise parameters share a run, and those at the mode need none.
+        moves = (points - site.point)[:, problem.modelled]
+        _, firsts, kinds = np.unique(moves, axis=0, return_index=True, return_inverse=True)
+        still = ~moves.any(axis=1)
+        heights[still] = [height(point, site.outputs) for point in points[still]]
+        for batch in batches(problem, firsts[~still[firsts]]):
+            for first, outputs in zip(batch, evaluate(points[batch]).outputs, strict=True):
+                members = np.flatnonzero(kinds == kinds[first])
+                heights[members] = [height(point, outputs) for point in points[members]]
+        return heights
 
     return surface
 

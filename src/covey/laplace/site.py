@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
 
+Number = TypeVar("Number", bound=np.generic)
 BATCH_OUTPUTS = 2**24
 
 
@@ -63,8 +66,8 @@ class Site:
         return np.maximum(abs(self.point), self.problem.parameters.typical)
 
 
-def batches(problem: Problem, points: Matrix) -> list[Matrix]:
-    """As few batches as memory allows. Their size depends on the job alone."""
+def batches(problem: Problem, points: NDArray[Number]) -> list[NDArray[Number]]:
+    """Points, or their indices, in as few batches as memory allows. Their size depends on the job alone."""
     rows = max(BATCH_OUTPUTS // problem.observations, 16)
     return [points[first : first + rows] for first in range(0, len(points), rows)]
 

@@ -24,6 +24,7 @@ from covey.problem.seams import Evaluator
 
 NEAR = 0.1  # posterior sds: from here the last step may be taken without a new Jacobian
 DRIFT = 0.004  # if it would change the covariance by less than this share
+EXTENT = 0.003  # and each parameter by less than this share of its linear range
 RETRIES = 5
 SAME = 0.02  # a difference in lp within which two searches have found one summit
 CAUTIOUS_RADIUS = 0.1
@@ -53,9 +54,12 @@ def _settled(ascent: Ascent) -> bool:
     if not definite(now):
         return False
     share = ascent.full.length / np.sqrt(move @ now @ move)
+    # The next step may lie in a direction in which the last one saw nothing, so it must also be small.
+    differences = ascent.differences
+    extent = (abs(ascent.full.move[differences.columns]) / differences.spans(ascent.site)).max(initial=0)
     whitener = np.linalg.inv(np.linalg.cholesky(now))
     change = np.linalg.norm(whitener @ (now - before) @ whitener.T, 2)
-    return bool(share < 0.05 and share * change < DRIFT)
+    return bool(share < 0.05 and share * change < DRIFT and extent < EXTENT)
 
 
 def second_opinions(best: Ending, seed: int) -> tuple[Ending, list[str]]:
