@@ -67,8 +67,7 @@ def test_the_noise_search_is_global(job, misfit):
     best = job.problem.log_posterior(points, Y + misfit).max()
     for level in (1e-3, 5.0):
         site = Site(job.problem, np.array([1.0, 1.0, level]), Y + misfit)
-        with np.errstate(all="ignore"):
-            assert Nuisance(job.problem).search(site, [2]).lp > best - 1e-3
+        assert Nuisance(job.problem).search(site, [2]).lp > best - 1e-3
 
 
 def test_slow_libraries_are_not_imported():

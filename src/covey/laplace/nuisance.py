@@ -46,7 +46,8 @@ class Nuisance:
         """Move each of these parameters in turn to its best value, with the rest held still."""
         point = site.point
         for j in indices:
-            value = self._best(point, site.outputs, j)
+            with np.errstate(all="ignore"):
+                value = self._best(point, site.outputs, j)
             point = point.copy()
             point[j] = value
         return site if point is site.point else Site(self.problem, point, site.outputs)
