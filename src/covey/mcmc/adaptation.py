@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from covey.mcmc.choice import Form
+from covey.mcmc.choice import METROPOLIS, Form
 from covey.mcmc.modes import Mode
 from covey.mcmc.proposal import Proposal
 from covey.mcmc.sketch import Sketcher
@@ -20,7 +20,6 @@ class Survey:
     """What the scouts have found."""
 
     modes: tuple[Mode, ...]
-    covered: tuple[int, ...]  # the mode behind each of the mixture's regions
     scouts: int
     waves: int
 
@@ -39,9 +38,14 @@ class Adaptation:
     stride: int = 1  # proposals for each draw
     look: int = 0  # the number of kept draws at which to judge them next
     rate: float = 0.0  # effective draws for each kept draw of a chain, when last judged
-    moves: int = 0  # kept draws that differ from the one before
-    visits: Vector | None = None  # kept draws in each region
-    crank: Vector | None = None  # the length of a local step in each region, once those are in use
+    moves: float = 0.0  # the acceptance rate times the kept draws
+    visits: Vector | None = None  # kept draws in each basin
+    length: float = 0.0  # of a local step, once those are in use
+    settling: int = 0  # blocks left in which to adjust that
+
+    @property
+    def sampler(self) -> str:
+        return METROPOLIS if self.way == METROPOLIS else self.proposal.sampler
 
 
 def packed(value: T) -> T:

@@ -25,8 +25,8 @@ class Leg:
     segment: Segment
     tally: Tally
     sample: Sample
-    moves: int  # draws that differ from the one before
-    visits: Vector  # draws in each region
+    moves: float  # the acceptance rate times the draws
+    visits: Vector  # draws in each basin
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Block:
     stride: int  # proposals for each draw
     marks: Indices  # the draws whose outputs are wanted
     lessons: int  # runs that each chain should bring back, at most
+    burning: bool = False  # the chains are at their summits, and are to leave whatever the weight there
 
     def run(self, evaluate: Evaluator, chain: Chain, rng: np.random.Generator) -> Leg:
         widest = min(
@@ -85,6 +86,8 @@ class Block:
         outputs = evaluate(points[1:]).outputs
         lp = np.append(chain.lp, problem.log_posterior(points[1:], outputs))
         log_weights = possible(lp - heights)
+        if self.burning:
+            log_weights[0] = -np.inf
         chosen, end = rotate(rng, log_weights, draws)
 
         def outputs_at(row: int) -> Vector:

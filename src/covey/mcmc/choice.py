@@ -1,5 +1,6 @@
 """Which proposal to try next, and when to stop trying, from efficiencies counted in model runs."""
 
+from covey.mcmc.state import Settings
 from covey.problem.arrays import record
 from covey.problem.posterior import Problem
 
@@ -17,6 +18,7 @@ BEST = 0.7  # the efficiency that a new proposal is hoped to reach, at most
 GAINS = (2.5, 1.6, 1.25, 1.0)  # hoped of another try, by how many tries in a row have gained nothing
 PROGRESS = 1.25  # the gain that counts as one
 MOST_TRIES = 24
+MOST_WINDOWS = 7
 
 
 @record
@@ -63,17 +65,32 @@ def ways(problem: Problem, sampler: str, surrogates: bool) -> tuple[str, ...]:
     return (TRANSPORT, SURROGATE) if problem.vectorized else (SURROGATE, TRANSPORT)
 
 
-def promising(problem: Problem, forms: dict[str, Form], options: tuple[str, ...]) -> tuple[str, float]:
-    """The way with the least hoped cost for an effective draw, and that cost."""
+def better(
+    problem: Problem,
+    forms: dict[str, Form],
+    current: str,
+    options: tuple[str, ...],
+    remaining: float,
+    settings: Settings,
+) -> str | None:
+    """The way to change to, if one should reach the target for less than the `remaining` runs of this one."""
+    hopes = {way: forms[way].hope() if way in forms else BEST * 0.6**i for i, way in enumerate(options)}
+    if sum(form.tries for form in forms.values()) > MOST_TRIES:
+        hopes = {current: forms[current].latest}
+    # Below this, local steps do better than independent ones, whose rare large weights also mislead.
+    walking = 0.005 if problem.vectorized else max(0.005, 0.1 / problem.parameters.size)
+    if settings.sampler == "auto" and max(*hopes.values(), forms[current].latest) < walking:
+        return METROPOLIS if remaining > settings.target_ess / walking else None
+    prices = {way: cost(problem, way) / max(hope, 1e-9) for way, hope in hopes.items()}
+    way = min(prices, key=lambda option: prices[option])
+    return way if 1.15 * settings.target_ess * prices[way] < cost(problem, current) * remaining else None
 
-    def price(way: str) -> float:
-        hope = forms[way].hope() if way in forms else BEST * 0.6 ** options.index(way)
-        return cost(problem, way) / max(hope, 1e-9)
 
-    way = min(options, key=price)
-    return way, price(way)
-
-
-def walking_efficiency(problem: Problem) -> float:
-    """Below this, local steps do better than independent ones, whose rare large weights also mislead."""
-    return 0.01 if problem.vectorized else max(0.01, 0.15 / problem.parameters.size)
+def walk_again(problem: Problem, form: Form, runs: int, target_ess: int) -> bool:
+    """Local steps are tuned in windows that double, until one is well on the way to the target."""
+    window = 200 * (problem.parameters.size + 4) * 2**form.tries
+    return (
+        runs >= window
+        and form.tries < MOST_WINDOWS
+        and (form.tries == 1 or form.latest * runs < target_ess / 4)
+    )

@@ -16,8 +16,10 @@ from covey.problem.parameters import Parameters
 from covey.problem.posterior import Problem
 
 ACCEPTANCE = 0.88
-MOST_LEAPS = 40
+DIVERGENCES = 0.002  # the share of trajectories that may blow up, which marks a place they cannot enter
+MOST_LEAPS = 64
 EPOCHS = (4, 4, 4, 5)  # trajectories between changes of the metric
+DRAWS = 6  # from each point, two trajectories apart
 
 
 @record
@@ -79,18 +81,13 @@ def _with_metric(guide: Guide, parameters: Parameters, points: Matrix, region: R
 
 
 def settle(
-    problem: Problem,
-    surrogate: Surrogate,
-    region: Region,
-    points: Matrix,
-    rng: np.random.Generator,
-    sweeps: int,
-) -> tuple[Guide, Region, Matrix]:
-    """Tune a guide while the points settle on the surrogate; then take `sweeps` draws from each."""
+    problem: Problem, surrogate: Surrogate, region: Region, points: Matrix, rng: np.random.Generator
+) -> tuple[Guide, Matrix]:
+    """Tune a guide while the points settle on the surrogate; then take several draws from each."""
     parameters, size = problem.parameters, points.shape[1]
     guide = Guide(surrogate, region.coordinates, region.outline.root, 0.7 * size**-0.25, pi / 2)
     heights = surrogate.log_density(parameters, points)
-    for epoch, flights in enumerate((*EPOCHS, sweeps)):
+    for epoch, flights in enumerate((*EPOCHS, 2 * DRAWS)):
         visited = []
         for _ in range(flights):
             for _ in range(8):  # a step far too long is cut down before it counts
@@ -104,10 +101,15 @@ def settle(
             points, heights = np.where(moved[:, None], ends, points), np.where(moved, reached, heights)
             visited.append(points)
             # Rejections grow as the square of the step.
-            change = np.clip(np.sqrt((1 - ACCEPTANCE) / (1.001 - chances.mean())), 0.5, 1.6) ** 0.7
+            change = (
+                np.clip(np.sqrt((1 - ACCEPTANCE) / (1.001 - chances.mean())), 0.5, 1.6 if epoch < 2 else 1.1)
+                ** 0.7
+            )
+            if guide.leaps < MOST_LEAPS and (chances < 1e-4).mean() > DIVERGENCES:
+                change = min(change, 0.8 if (chances < 1e-4).sum() > 1 else 1.0)
             guide = replace(guide, step=min(guide.step * float(change), guide.duration / 1.5))
         if epoch < len(EPOCHS):
             recent = np.concatenate(visited[1:])
             region = fit_outline(problem, recent, np.full(len(recent), 1 / len(recent)), region)
             guide = _with_metric(guide, parameters, recent, region)
-    return guide, region, np.concatenate(visited)
+    return guide, np.concatenate(visited[1::2])

@@ -11,13 +11,15 @@ from math import log
 import numpy as np
 
 from covey.mcmc.coordinates import Coordinates
+from covey.mcmc.ladder import Ladder
 from covey.mcmc.transport import Transport, student_density
-from covey.mcmc.weights import log_sum, possible
+from covey.mcmc.weights import blend, log_sum, possible
 from covey.problem.arrays import Indices, Matrix, Vector, record
 from covey.problem.parameters import Parameters
 from covey.problem.priors import LOG_ROOT_TWO_PI, Prior
 
 WIDE, SWAPPED, PRIOR = 0.35, 0.5, 0.15  # the defence's shares
+LADDERS = 0.3  # of the defence, taken from the others if there are any
 WIDE_DF, WIDE_SCALE = 4.0, 1.4
 FLAT_SCALE = 10.0  # in sds, of the Cauchy that stands in for a flat prior
 
@@ -48,6 +50,10 @@ class Region:
         """(part, point), with the shares, in free coordinates."""
         pairs = zip(self.parts, self.shares, strict=True)
         return np.array([part.log_density(free) + log(share) for part, share in pairs])
+
+    def log_density(self, points: Matrix) -> Vector:
+        free = self.coordinates.to_free(points)
+        return possible(log_sum(self.log_parts(free)) + self.coordinates.log_jacobian(points))
 
     def log_densities(self, points: Matrix, log_priors: Matrix) -> Matrix:
         """Of the fit, the wide tails and the swaps: (3, point). `log_priors` is (parameter, point)."""
@@ -85,20 +91,25 @@ class Densities:
 
     fit: Vector
     defence: Vector
-    cells: Indices  # the region that claims each point
+    cells: Indices  # the basin that claims each point
 
     def mixed(self, defended: float) -> Vector:
-        return np.logaddexp(self.fit + log(1 - defended), self.defence + log(defended))
+        return blend(self.fit, self.defence, defended)
 
 
 @record
 class Mixture:
     regions: tuple[Region, ...]
     shares: Vector
+    basins: Indices  # for each region, the heaviest of those that no valley parts it from
+    ladders: tuple[Ladder, ...]
+    laddered: float  # their share of the fit
     priors: tuple[Prior, ...]  # proper ones, for the defence
 
     @staticmethod
-    def of(parameters: Parameters, regions: list[Region], shares: Vector) -> "Mixture":
+    def of(
+        parameters: Parameters, regions: list[Region], shares: Vector, ladders: tuple[Ladder, ...]
+    ) -> "Mixture":
         main = regions[shares.argmax()]
         scales = FLAT_SCALE * np.linalg.norm(main.root, axis=1)
         priors = [
@@ -107,7 +118,19 @@ class Mixture:
             else Prior("cauchy", (float(centre), float(scale)), prior.lower, prior.upper)
             for prior, centre, scale in zip(parameters.priors, main.centre, scales, strict=True)
         ]
-        return Mixture(tuple(regions), shares / shares.sum(), tuple(priors))
+        return Mixture(
+            tuple(regions), shares / shares.sum(), np.arange(len(regions)), ladders, 0.5, tuple(priors)
+        )
+
+    def log_regions(self, points: Matrix) -> Matrix:
+        """(region, point), with the shares."""
+        pairs = zip(self.regions, self.shares, strict=True)
+        return np.array([region.log_density(points) + log(share) for region, share in pairs])
+
+    def log_ladders(self, points: Matrix) -> Vector:
+        return log_sum(np.array([ladder.log_density(points) for ladder in self.ladders])) - log(
+            len(self.ladders)
+        )
 
     @cached_property
     def _alike(self) -> dict[tuple[object, ...], list[int]]:
@@ -120,20 +143,37 @@ class Mixture:
     def densities(self, points: Matrix) -> Densities:
         log_priors = np.empty(points.shape[::-1])
         for members in self._alike.values():
-            log_priors[members] = self.priors[members[0]].log_density(points.T[members])
+            prior, values = self.priors[members[0]], points.T[members]
+            # The fits are zero exactly on a bound; so must this be, or a point there would hold a chain.
+            edge = (values == prior.lower) | (values == prior.upper)
+            log_priors[members] = np.where(edge, -np.inf, prior.log_density(values))
         logs = np.array([region.log_densities(points, log_priors) for region in self.regions])
         logs += np.log(self.shares)[:, None, None]
         fit, wide, swapped = log_sum(logs)
         defences = [wide + log(WIDE), swapped + log(SWAPPED), log_priors.sum(axis=0) + log(PRIOR)]
-        cells = logs[:, 0].argmax(axis=0) if len(logs) > 1 else np.zeros(len(points), np.intp)
-        return Densities(fit, log_sum(np.array(defences)), cells)
+        defence = log_sum(np.array(defences))
+        if self.ladders:
+            rungs = self.log_ladders(points)
+            fit, defence = blend(fit, rungs, self.laddered), blend(defence, rungs, LADDERS)
+        cells = self.basins[logs[:, 0].argmax(axis=0)] if len(logs) > 1 else np.zeros(len(points), np.intp)
+        return Densities(fit, possible(defence), cells)
 
     def sample(self, rng: np.random.Generator, count: int, defended: float) -> Matrix:
         """Independent draws, of which a share `defended` is expected from the defence."""
-        kinds = [1 - defended, defended * WIDE, defended * SWAPPED, defended * PRIOR]
-        fits, wides, swaps, priors = rng.multinomial(count, np.outer(kinds, self.shares).ravel()).reshape(
-            4, -1
-        )
+        fit, defence = 1 - defended, defended
+        pieces = []
+        if self.ladders:
+            fit, defence = fit * (1 - self.laddered), defence * (1 - LADDERS)
+            counts = rng.multinomial(
+                count, [*[(1 - fit - defence) / len(self.ladders)] * len(self.ladders), 0]
+            )
+            pieces = [ladder.sample(rng, n) for ladder, n in zip(self.ladders, counts[:-1], strict=True)]
+        rest = self._sample_regions(rng, count - sum(map(len, pieces)), defence / (fit + defence))
+        return np.concatenate([*pieces, *rest])[rng.permutation(count)]
+
+    def _sample_regions(self, rng: np.random.Generator, count: int, defended: float) -> list[Matrix]:
+        kinds = np.outer([1 - defended, defended * WIDE, defended * SWAPPED, defended * PRIOR], self.shares)
+        fits, wides, swaps, priors = rng.multinomial(count, kinds.ravel() / kinds.sum()).reshape(4, -1)
         size = len(self.priors)
         loose = np.concatenate(
             [region.sample_outline(rng, n) for region, n in zip(self.regions, swaps, strict=True)]
@@ -149,4 +189,4 @@ class Mixture:
                 )
         pieces = [region.sample(rng, n) for region, n in zip(self.regions, fits, strict=True) if n]
         pieces += [region.sample_wide(rng, n) for region, n in zip(self.regions, wides, strict=True) if n]
-        return np.concatenate([*pieces, loose])[rng.permutation(count)]
+        return [*pieces, loose]

@@ -9,7 +9,9 @@ import numpy as np
 from covey.laplace.climb import Summit
 from covey.laplace.site import Site
 from covey.mcmc.coordinates import Coordinates
+from covey.mcmc.ladder import Ladder, ladders
 from covey.mcmc.mixture import Region
+from covey.mcmc.pooling import principal
 from covey.mcmc.state import Chain
 from covey.mcmc.transport import Transport, lightest_df
 from covey.problem.arrays import Array, Matrix, Vector, record
@@ -18,7 +20,6 @@ from covey.problem.posterior import Problem
 
 MOST_MODES = 48
 NEGLIGIBLE = 11.0  # in log mass, below the greatest; wide, since Laplace's estimate can be far out
-MATERIAL = 5.0  # likewise: a mode that would show in the answer
 SAME = 2.0  # sds within which two summits are one
 
 
@@ -27,32 +28,26 @@ class Mode:
     point: Vector
     lp: float
     root: Matrix  # of the covariance
+    ladders: tuple[Ladder, ...] = ()
     hits: int = 1  # climbs and scouts that ended here
+    covered: bool = False  # by a region of the proposal
 
     @staticmethod
     def at(problem: Problem, summit: Summit) -> "Mode":
-        parameters, site = problem.parameters, Site(problem, summit.point, summit.outputs)
-        point, gradient = summit.point, np.nan_to_num(site.gradient(summit.jacobian), posinf=0, neginf=0)
-        # A bound confines as curvature does: one that the slope presses on, or a pair.
-        room = np.where(gradient < 0, point - parameters.lower, parameters.upper - point)
-        pressed = np.where(
-            room * abs(gradient) < 0.01 * summit.precision.diagonal() * room**2, 0, gradient**2
+        mode = Mode(
+            summit.point, summit.lp, principal(_precision(problem, summit)), tuple(ladders(problem, summit))
         )
-        extra = (
-            np.where(room * abs(gradient) < 1, pressed, 0) + 12 / (parameters.upper - parameters.lower) ** 2
-        )
-        precision = summit.precision + np.diag(extra + (3 * parameters.scale) ** -2.0)
-        diagonal = precision.diagonal()
-        scale = np.where(diagonal > 0, diagonal**-0.5, site.sizes)
-        unit = np.nan_to_num(precision * scale * scale[:, None])
-        np.fill_diagonal(unit, 1.0)
-        stiffness, axes = np.linalg.eigh(unit)
-        root = (
-            np.nan_to_num(scale, nan=1.0).clip(1e-150, 1e150)[:, None]
-            * axes
-            / np.sqrt(np.maximum(stiffness, 1e-14))
-        )
-        return Mode(point, summit.lp, root)
+        for ladder in mode.ladders:
+            if np.log(summit.point[ladder.index]) < ladder.log_level(np.array(0.002)):
+                # The summit is down a funnel's neck, so the middle of the funnel stands for it.
+                point, root = ladder.middle()
+                point = point.clip(problem.parameters.lower, problem.parameters.upper)
+                lp = float(
+                    problem.log_posterior(point, summit.outputs + summit.jacobian @ (point - summit.point))
+                )
+                if lp > -np.inf:
+                    return replace(mode, point=point, lp=lp, root=root)
+        return mode
 
     @staticmethod
     def vague(problem: Problem, chain: Chain) -> "Mode":
@@ -72,9 +67,21 @@ class Mode:
         return np.asarray(np.linalg.norm(self.gaussian.whiten(points), axis=0))
 
     def region(self, parameters: Parameters) -> Region:
-        """Soft bounds one sd deep, which leave a Gaussian clear of them as it is."""
+        """Soft bounds half an sd deep, which leave a Gaussian clear of them as it is."""
         coordinates = Coordinates.of(parameters, 0.5 * np.linalg.norm(self.root, axis=1))
         return Region(coordinates, self.gaussian, (self.gaussian,), np.ones(1))
+
+
+def _precision(problem: Problem, summit: Summit) -> Matrix:
+    """Bounds confine as curvature does: a pair, or one that the slope presses on."""
+    parameters, point, site = problem.parameters, summit.point, Site(problem, summit.point, summit.outputs)
+    gradient = site.gradient(summit.jacobian)
+    room = np.where(gradient < 0, point - parameters.lower, parameters.upper - point)
+    pressed = (room * abs(gradient) < 1) & (abs(gradient) >= 0.01 * summit.precision.diagonal() * room)
+    extra = np.where(pressed, gradient**2, 0) + 12 / (parameters.upper - parameters.lower) ** 2
+    precision = summit.precision + np.diag(extra + (3 * parameters.scale) ** -2.0)
+    sound = np.isfinite(precision.sum(axis=0)) & (precision.diagonal() > 1e-300)
+    return np.where(sound & sound[:, None], precision, np.diag(site.sizes.clip(1e-100, 1e100) ** -2.0))
 
 
 def merged(known: Iterable[Mode], found: Iterable[Mode]) -> list[Mode]:

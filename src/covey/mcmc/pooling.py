@@ -39,6 +39,13 @@ def pool(moments: Sequence[Moments]) -> tuple[Array, Matrix]:
     return each, each.mean(axis=0)
 
 
+def principal(precision: Matrix) -> Matrix:
+    """A root of the covariance, from a precision with a positive diagonal that may be singular."""
+    scale = precision.diagonal() ** -0.5
+    stiffness, axes = np.linalg.eigh(precision * scale * scale[:, None])
+    return np.asarray(scale[:, None] * axes / np.sqrt(np.maximum(stiffness, 1e-14)))
+
+
 def root(covariance: Matrix) -> Matrix:
     """A Cholesky factor that survives very different scales, and correlations that round to 1."""
     sd = np.sqrt(np.diag(covariance))

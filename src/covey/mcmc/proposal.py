@@ -18,6 +18,7 @@ from covey.problem.arrays import Indices, Matrix, Vector, record
 from covey.problem.parameters import Parameters
 
 MOST_SPOKES = 512  # of one hub
+HOPS = 2  # independent jumps before and after each trajectory
 MOST_FLIGHTS = 12
 ROWS = 1024  # points whose densities are taken at once, to stay in the cache
 
@@ -44,13 +45,12 @@ class Walkers:
 
 @record
 class Proposal:
-    """The mixture; or, in the cell of each region that has a guide, its surrogate in place of the fit."""
+    """The mixture; or, in each basin that has a guide, its surrogate in place of the fit."""
 
     mixture: Mixture
     defended: float  # the defence's share
     guides: tuple[Guide | None, ...] = ()
     log_evidence: float = 0.0  # of the surrogates together
-    hops: int = 1  # independent jumps before and after each trajectory
     memory: float = 0.5  # the correlation that one trajectory and its jumps leave
 
     @property
@@ -92,10 +92,10 @@ class Proposal:
         self, parameters: Parameters, rng: np.random.Generator, walkers: Walkers, flights: int
     ) -> Walkers:
         """Jumps and trajectories in turn. The sequence reads the same backward, so it is reversible."""
-        count, jumps = len(walkers.points), (flights + 1) * self.hops
+        count, jumps = len(walkers.points), (flights + 1) * HOPS
         targets = self.fresh(parameters, rng, count * jumps)
         for jump, rows in enumerate(np.arange(count * jumps).reshape(jumps, count)):
-            if jump and jump % self.hops == 0:
+            if jump and jump % HOPS == 0:
                 walkers = self.fly(parameters, rng, walkers)
             target = targets.take(rows)
             walkers = walkers.accept(

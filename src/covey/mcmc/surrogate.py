@@ -31,11 +31,11 @@ class Noise:
     count: int
     first: int
     last: int
-    floor: float  # for the sum of squares, which extrapolation could take below zero
+    floors: tuple[float, float]  # for that rest and for the whole, which extrapolation could take below zero
 
     def _squares(self, outputs: Matrix) -> Vector:
-        squares: Vector = np.einsum("ij,ij->j", outputs[:-1], outputs[:-1]) + outputs[-1]
-        return np.maximum(squares, self.floor)
+        squares: Vector = np.einsum("ij,ij->j", outputs[:-1], outputs[:-1])
+        return np.asarray(np.maximum(squares + np.maximum(outputs[-1], self.floors[0]), self.floors[1]))
 
     def log_likelihood(self, points: Matrix, outputs: Matrix) -> Vector:
         if not self.term.gaussian:
@@ -56,7 +56,7 @@ class Noise:
             strain = self._squares(outputs) * precision - self.count
             for index in self.term.levels:
                 by_point[:, index] += strain / points[:, index]
-        outputs[-1] = 0.5
+        outputs[-1] = 0.5 * (outputs[-1] > self.floors[0])
         outputs *= -precision
 
 
@@ -122,20 +122,13 @@ def fit_surrogate(
         level = float(mass @ term.level(points)[:, 0])
         block = _directions(sketch, weights, level, 2 * size + 10) if term.gaussian else sketch[:, :-1]
         first = noises[-1].last if noises else 0
-        floor = 0.1 * float(sketch[:, -1].min())
-        noises.append(Noise(_bare(term, group), group.count, first, first + block.shape[1], floor))
+        floors = (0.0, 0.0) if group.reference is None else (-np.inf, 0.1 * float(sketch[:, -1].min()))
+        noises.append(Noise(_bare(term, group), group.count, first, first + block.shape[1], floors))
         blocks.append(block)
         units.append(np.append(np.full(block.shape[1] - 1, level), 2 * level**2 if term.gaussian else level))
     unit = np.concatenate(units)
     best = _best_fit(values, np.hstack(blocks) / unit, weights, problem.parameters.lower[columns] >= 0)
-    inputs = best.basis.inputs(values)
-    sd = np.sqrt(inputs**2 @ weights)
-    believed = inputs[:, (best.errors < 1) | (weights > 0.1 * weights.max())]
-    low, high = (
-        np.minimum(believed.min(axis=1) - sd, -FENCE * sd),
-        np.maximum(believed.max(axis=1) + sd, FENCE * sd),
-    )
-    fence = np.array([low, high, sd / 2])[:, :, None]
+    fence = _fence(best, values, weights)
     error = float(np.exp(0.5 * mass @ np.log(best.errors + 1e-6)))
     surrogate = Surrogate(
         columns, best.basis, best.coefficients * unit[:, None], tuple(noises), fence, 0.0, error
@@ -144,6 +137,17 @@ def fit_surrogate(
     order = np.argsort(gaps)
     height = float(gaps[order[np.searchsorted(np.cumsum(mass[order]), 0.5)]])
     return replace(surrogate, height=height) if np.isfinite(height) else None
+
+
+def _fence(best: Fit, values: Matrix, weights: Vector) -> Matrix:
+    """Round the runs that count or were predicted well; wider if errors growing as a cube stay small."""
+    inputs = best.basis.inputs(values)
+    sd = np.sqrt(inputs**2 @ weights)
+    believed = (best.errors < 1) | (weights > 0.1 * weights.max())
+    reach = np.clip(best.errors[believed].max() ** (-1 / 6), 1, 100)
+    low = np.minimum(inputs[:, believed].min(axis=1) - sd, -FENCE * sd)
+    high = np.maximum(inputs[:, believed].max(axis=1) + sd, FENCE * sd)
+    return np.asarray(reach * np.array([low, high, sd / 2])[:, :, None])
 
 
 def _relevance(lp: Vector, mass: Vector, size: int) -> Vector:

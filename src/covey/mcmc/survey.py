@@ -7,9 +7,10 @@ import numpy as np
 from covey.laplace.climb import Summit
 from covey.mcmc.adaptation import Adaptation, Survey, packed
 from covey.mcmc.choice import LAPLACE
-from covey.mcmc.mixture import Mixture, Region
+from covey.mcmc.mixture import Mixture
 from covey.mcmc.modes import MOST_MODES, Mode, merged, unseen_share, weighty
 from covey.mcmc.proposal import Proposal
+from covey.mcmc.schedule import runs_left
 from covey.mcmc.scouting import MOST_BEACONS, climb_from, scout, wanted_scouts
 from covey.mcmc.sketch import Sketcher
 from covey.mcmc.state import Chain, Sampling, State
@@ -19,11 +20,9 @@ from covey.problem.arrays import Array
 FIRST_DEFENCE = 0.25
 UNSEEN = 0.02  # the share of the mass that may be expected in modes not yet found
 MOST_SCOUTS = 1500
+MOST_LADDERS = 4
+MODE_VALUES = 400_000  # numbers in the modes that are remembered
 SCOUT_RUNS = 10  # the fewest for a scout that are of any use
-
-
-def runs_left(sampling: Sampling) -> int:
-    return max(0, sampling.settings.max_evaluations - sampling.ensemble.evaluations)
 
 
 def scouts_due(sampling: Sampling, survey: Survey) -> int:
@@ -38,6 +37,10 @@ def scouts_affordable(sampling: Sampling) -> int:
     return runs_left(sampling) // 2 // (SCOUT_RUNS + 6 * int(sampling.problem.modelled.sum()))
 
 
+def due(sampling: Sampling, survey: Survey) -> bool:
+    return scouts_due(sampling, survey) > 0 and scouts_affordable(sampling) >= 8
+
+
 def first_survey(sampling: Sampling, state: State) -> State:
     """Every chain climbs from its own start."""
     problem = sampling.problem
@@ -49,9 +52,9 @@ def first_survey(sampling: Sampling, state: State) -> State:
     )
     summits = [summit for summit in summits if summit.lp > -np.inf]
     modes = merged([], [Mode.at(problem, summit) for summit in summits]) or [Mode.vague(problem, chains[0])]
-    survey = _wave(sampling, Survey(tuple(modes), (), 0, 0), summits)
+    survey = _wave(sampling, Survey(tuple(modes), 0, 0), summits)
     best = max(chains, key=lambda chain: chain.lp)
-    survey, proposal = _cover(sampling, survey, {})
+    survey, proposal = _cover(sampling, survey, None)
     inner = Adaptation(survey, Sketcher.about(problem, best.point, best.outputs), LAPLACE, proposal, {})
     return replace(state, chains=chains, phase="scouting", inner=inner)
 
@@ -65,18 +68,11 @@ def further_survey(sampling: Sampling, state: State) -> State:
     ]
     found = [replace(Mode.at(sampling.problem, summit), hits=0) for summit in summits]
     survey = _wave(sampling, replace(inner.survey, modes=tuple(merged(inner.survey.modes, found))), summits)
-    return with_survey(sampling, state, survey)
-
-
-def with_survey(sampling: Sampling, state: State, survey: Survey) -> State:
-    inner: Adaptation = state.inner
-    survey, proposal = _cover(
-        sampling, survey, dict(zip(survey.covered, inner.proposal.mixture.regions, strict=True))
-    )
-    if set(survey.covered) <= set(inner.survey.covered):
-        return replace(state, inner=replace(inner, survey=replace(survey, covered=inner.survey.covered)))
+    if all(mode.covered for mode in weighty(list(survey.modes))[:MOST_MODES]):
+        return replace(state, inner=replace(inner, survey=survey))
     if sampling.history.count:
         sampling.history.discard()
+    survey, proposal = _cover(sampling, survey, inner.proposal.mixture)
     inner = Adaptation(survey, inner.sketcher, LAPLACE, proposal, {})
     return replace(state, phase="scouting", inner=inner, diagnostics=None, progress=0.0)
 
@@ -86,18 +82,30 @@ def _wave(sampling: Sampling, survey: Survey, summits: list[Summit]) -> Survey:
     modes = list(survey.modes)
     if count:
         modes = scout(sampling, modes, summits, count, survey.waves, runs_left(sampling) // 2)
-    return packed(Survey(tuple(modes), survey.covered, survey.scouts + count, survey.waves + 1))
+    remembered = weighty(modes, np.inf)[: 4 + MODE_VALUES // (sampling.problem.parameters.size**2 + 1000)]
+    modes = [mode for mode in modes if mode.covered or mode in remembered]
+    return packed(Survey(tuple(modes), survey.scouts + count, survey.waves + 1))
 
 
-def _cover(sampling: Sampling, survey: Survey, fitted: dict[int, Region]) -> tuple[Survey, Proposal]:
-    """A region for each mode that counts, with shares nearer equal than their masses, which are rough."""
-    parameters = sampling.problem.parameters
-    covered = tuple(survey.modes.index(mode) for mode in weighty(list(survey.modes))[:MOST_MODES])
-    regions = [fitted.get(index) or survey.modes[index].region(parameters) for index in covered]
-    shares = normalised(0.3 * np.array([survey.modes[index].log_mass for index in covered])) + 0.1 / len(
-        covered
+def _cover(sampling: Sampling, survey: Survey, fitted: Mixture | None) -> tuple[Survey, Proposal]:
+    """A region for each mode that counts. Laplace's masses are rough, so the shares are nearer equal."""
+    parameters, counting = sampling.problem.parameters, weighty(list(survey.modes))[:MOST_MODES]
+    if fitted and not any(mode.covered for mode in counting):
+        fitted, survey = (
+            None,
+            replace(survey, modes=tuple(replace(mode, covered=False) for mode in survey.modes)),
+        )
+        counting = weighty(list(survey.modes))[:MOST_MODES]
+    new = [mode for mode in counting if not mode.covered]
+    regions = [mode.region(parameters) for mode in new]
+    shares = normalised(0.3 * np.array([mode.log_mass for mode in new])) + 0.1 / len(new)
+    if fitted:
+        regions, shares = [*fitted.regions, *regions], np.append(fitted.shares, shares)
+    ladders = tuple(ladder for mode in counting for ladder in mode.ladders)[:MOST_LADDERS]
+    modes = tuple(replace(mode, covered=mode.covered or mode in new) for mode in survey.modes)
+    return replace(survey, modes=modes), Proposal(
+        Mixture.of(parameters, regions, shares, ladders), FIRST_DEFENCE
     )
-    return replace(survey, covered=covered), Proposal(Mixture.of(parameters, regions, shares), FIRST_DEFENCE)
 
 
 def _paths(state: State, summits: list[Summit]) -> Array:

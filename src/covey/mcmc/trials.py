@@ -64,6 +64,11 @@ class Sample:
     copies: Vector
     sketches: Matrix
 
+    @staticmethod
+    def of(draws: Matrix, lp: Vector) -> "Sample":
+        """Equally weighted, with no sketches."""
+        return Sample(draws, lp, np.zeros(len(lp)), np.ones(len(lp)), np.empty((len(lp), 0)))
+
     def take(self, rows: Indices) -> "Sample":
         return Sample(
             self.points[rows], self.lp[rows], self.log_weights[rows], self.copies[rows], self.sketches[rows]

@@ -8,13 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from covey.mcmc import stopping, survey
+from covey.errors import listing
+from covey.mcmc import schedule, stopping, survey
 from covey.mcmc.adaptation import Adaptation
-from covey.mcmc.choice import LAPLACE, REHEARSED, SURROGATE, TRANSPORT
+from covey.mcmc.choice import LAPLACE, METROPOLIS, REHEARSED, SURROGATE, TRANSPORT
+from covey.mcmc.extent import endless
 from covey.mcmc.modes import MOST_MODES, unseen_share, weighty
 from covey.mcmc.scouting import wanted_scouts
 from covey.mcmc.state import Sampling, State
-from covey.mcmc.trials import Tally
+from covey.mcmc.trials import pooled
+from covey.mcmc.weights import normalised
 
 PARETO_LIMIT = 0.7
 HARMLESS_SHARE = 0.003  # of all the weight: if no one point has more, the tail's shape does not matter
@@ -23,94 +26,117 @@ NAMES = {
     TRANSPORT: "transport",
     REHEARSED: "transport fitted to a surrogate",
     SURROGATE: "surrogate",
+    METROPOLIS: "local Metropolis steps",
 }
 MORE_RUNS = 'The limit on model runs was reached. Raise "max_evaluations" and run again to go on.'
+RESHAPE = (
+    "Narrower priors, or parameters that the data tell apart, would make the posterior easier to sample."
+)
 
 
-def _rate(sampling: Sampling, inner: Adaptation) -> float:
-    """The least ESS to expect for each draw of a chain."""
-    assert inner.trial
-    expected = sampling.settings.chains * min(1.0, inner.trial.tally.efficiency * inner.stride)
-    return max(inner.rate or 0.9 * expected, 1e-6)
-
-
-def draws_wanted(sampling: Sampling, inner: Adaptation) -> int:
-    """For each chain, before the draws are next judged."""
-    count = sampling.history.count
-    return max(inner.look - count, count // 25, 1)
-
-
-def _next_look(sampling: Sampling, inner: Adaptation) -> int:
-    """A slow model stops a little short, to look again; for a cheap one, looking costs more than going on."""
-    count, enough = sampling.history.count, sampling.settings.target_ess / _rate(sampling, inner)
-    if sampling.problem.vectorized:
-        return int(np.clip(1.04 * enough, 1.15 * count, 8 * count if enough > 24 * count else np.inf)) + 1
-    return int(np.clip(enough if enough < 1.5 * count else 0.85 * enough, 1.05 * count, 8 * count)) + 1
-
-
-def weight_shortfalls(tally: Tally, target_ess: int) -> list[str]:
+def weight_shortfalls(sampling: Sampling, inner: Adaptation) -> list[str]:
+    if inner.trial is None or inner.way == METROPOLIS:
+        return []
+    tally = inner.trial.tally
     if tally.largest_share > HARMLESS_SHARE and (shape := tally.pareto_k) > PARETO_LIMIT:
         return [f"the proposal seldom reaches part of the posterior (Pareto k is {shape:.2f})"]
-    if tally.effective < 0.5 * target_ess:
-        return [f"the draws rest on about {tally.effective:,.0f} distinct points"]
+    # The tune-in's runs count too, so that a heavy point is not forgotten by tuning again.
+    sample = pooled(sampling.problem.parameters, (*inner.earlier, inner.trial))
+    effective = min(
+        tally.effective, 1 / float(normalised(sample.log_weights) ** 2 @ (1 / sample.copies) + 1e-300)
+    )
+    if effective < 0.5 * sampling.settings.target_ess:
+        return [f"the weights of the proposals are worth only {effective:,.0f} points"]
     return []
 
 
 def _shortfalls(sampling: Sampling, state: State) -> list[str]:
     assert state.diagnostics
-    inner: Adaptation = state.inner
-    target = sampling.settings.target_ess
-    found = stopping.shortfalls(state.diagnostics, target, sampling.problem.parameters)
-    return found + (weight_shortfalls(inner.trial.tally, target) if inner.trial else [])
+    found = stopping.shortfalls(state.diagnostics, sampling.settings.target_ess, sampling.problem.parameters)
+    return found or sampling.ensemble.once(lambda _: weight_shortfalls(sampling, state.inner))
 
 
 def judged(sampling: Sampling, state: State) -> State:
     inner: Adaptation = state.inner
-    count, target = sampling.history.count, sampling.settings.target_ess
+    count, settings = sampling.history.count, sampling.settings
     if count >= inner.look:
         diagnostics = sampling.history.diagnose()
-        state = replace(state, diagnostics=diagnostics, notes=_notes(sampling, inner))
-        if not _shortfalls(sampling, state):
-            return _finished(sampling, state, [])
         inner = replace(inner, rate=max(diagnostics.least_ess, 1.0) / count)
-        inner = replace(inner, look=_next_look(sampling, inner))
-    return replace(state, inner=inner, progress=min(0.99, count * _rate(sampling, inner) / target))
+        state = replace(state, inner=inner, diagnostics=diagnostics)
+        state = replace(state, notes=_notes(sampling, state))
+        if not (found := _shortfalls(sampling, state)):
+            return _finished(sampling, state, "")
+        if _hopeless(sampling, state):
+            return _finished(sampling, state, f"Not converged: {', and '.join(found)}. {RESHAPE}")
+        inner = replace(inner, look=schedule.next_look(sampling, inner))
+    return replace(state, inner=inner, progress=min(0.99, count * inner.rate / settings.target_ess))
+
+
+def _hopeless(sampling: Sampling, state: State) -> bool:
+    """Whether a long run has hardly mixed, so that the limit on runs would come far too soon."""
+    inner: Adaptation = state.inner
+    settings, size = sampling.settings, sampling.problem.parameters.size
+    each = settings.chains * inner.stride
+    long = sampling.history.count * each > max(100_000, 5000 * size)
+    needed = settings.target_ess / inner.rate * each
+    return long and inner.rate * sampling.history.count < 50 and needed > 2 * settings.max_evaluations
 
 
 def spent(sampling: Sampling, state: State) -> State:
     """No more runs are allowed."""
-    state = replace(state, diagnostics=sampling.history.diagnose(), notes=_notes(sampling, state.inner))
+    state = replace(state, diagnostics=sampling.history.diagnose())
     found = _shortfalls(sampling, state) if sampling.history.count else ["the warm-up did not end"]
-    return _finished(
-        sampling, state, [f"Not converged: {', and '.join(found)}. {MORE_RUNS}"] if found else []
+    doubt = f"Not converged: {', and '.join(found)}. {MORE_RUNS}" if found else ""
+    return _finished(sampling, replace(state, notes=_notes(sampling, state)), doubt)
+
+
+def bounded(sampling: Sampling, state: State) -> State:
+    """Before tuning yet again: done, if the tuning is chasing an improper posterior."""
+    if state.inner.tries % 3 == 2 and (names := endless(sampling, state.inner)):
+        return _done(state, [_improper(names)])
+    return state
+
+
+def _improper(names: list[str]) -> str:
+    return (
+        f"The posterior seems improper: it does not fall away along {listing(names)}, which the data do not "
+        "pin down. Replace the flat prior with a proper one, or give it bounds."
     )
 
 
-def _finished(sampling: Sampling, state: State, doubts: list[str]) -> State:
+def _done(state: State, doubts: list[str]) -> State:
+    """If the run is continued, it is judged again at once."""
+    return replace(state, inner=replace(state.inner, look=0), done=True, progress=1.0, doubts=tuple(doubts))
+
+
+def _finished(sampling: Sampling, state: State, doubt: str) -> State:
     inner: Adaptation = state.inner
     modes, scouts = list(inner.survey.modes), inner.survey.scouts
-    if scouts < 0.8 * wanted_scouts(sampling.settings.target_ess):
+    doubts = [doubt] if doubt else []
+    if names := endless(sampling, inner):
+        doubts = [_improper(names)]
+    elif scouts < 0.8 * wanted_scouts(sampling.settings.target_ess):
         doubts = doubts or [f"Only {scouts} scouts could look for other modes. {MORE_RUNS}"]
     elif unseen_share(modes) > 5 * survey.UNSEEN or len(weighty(modes, 3.0)) > MOST_MODES:
         doubts.append(
-            f"There are more modes than could be found and sampled: {scouts:,} scouts reached "
-            f"{len(modes):,}, and new ones were still turning up. Narrow the priors, "
-            "or fix the symmetry that makes the modes."
+            f"There are more modes than could be found and sampled: {scouts:,} scouts reached at least "
+            f"{len(modes):,}. Narrow the priors, or fix the symmetry that makes the modes."
         )
-    return replace(state, done=True, progress=1.0, doubts=tuple(doubts))
+    return _done(state, doubts)
 
 
-def _notes(sampling: Sampling, inner: Adaptation) -> tuple[str, ...]:
-    rates = ", ".join(f"{NAMES[way]} {1000 * form.latest:,.0f}" for way, form in inner.forms.items())
+def _notes(sampling: Sampling, state: State) -> tuple[str, ...]:
+    inner: Adaptation = state.inner
+    rates = {way: form.latest for way, form in inner.forms.items()}
+    rates[inner.way] = inner.rate / (sampling.settings.chains * inner.stride)
+    compared = ", ".join(f"{NAMES[way]} {1000 * rate:,.0f}" for way, rate in rates.items())
     lead = "auto picked" if sampling.settings.sampler == "auto" else "Sampled with"
-    notes = [f"{lead} {inner.proposal.sampler}. Effective samples per 1,000 runs, by proposal: {rates}."]
+    notes = [f"{lead} {inner.sampler}. Effective samples per 1,000 runs of each proposal tried: {compared}."]
     masses = np.zeros(1) if inner.visits is None else inner.visits / inner.visits.sum()
     held = [index for index in np.argsort(-masses, kind="stable").tolist() if masses[index] >= 0.001]
     if len(held) < 2:
         return (*notes, f"{inner.survey.scouts:,} scouts from the prior found no other mode that holds mass.")
     notes.append(f"{inner.survey.scouts:,} scouts from the prior found {len(held)} modes that hold mass.")
     describe, regions = sampling.problem.parameters.describe, inner.proposal.mixture.regions
-    return (
-        *notes,
-        *(f"{masses[i]:.1%} of the draws lie near {describe(regions[i].centre, 6)}." for i in held[:8]),
-    )
+    places = [f"{masses[i]:.1%} of the draws lie near {describe(regions[i].centre, 6)}." for i in held[:8]]
+    return (*notes, *places)

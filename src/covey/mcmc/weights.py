@@ -14,6 +14,11 @@ def log_sum(logs: Array) -> Array:
     return total
 
 
+def blend(first: Array, second: Array, share: float) -> Array:
+    """The log density of a mixture, in which the second has this share."""
+    return np.asarray(np.logaddexp(first + np.log1p(-share), second + np.log(share)))
+
+
 def possible(logs: Array) -> Array:
     """Log densities or weights, with every failure of arithmetic made a zero probability."""
     return np.where(np.isfinite(logs), logs, -np.inf)
