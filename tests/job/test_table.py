@@ -79,6 +79,7 @@ SAME = {
     "padded title": "Trinity,\n,\n" + CLEAN,
     "settings above": "Gain: 5\nFrames: 25\n" * 40 + "rho0,1.25\n" + CLEAN,
     "header in a comment": "# Trinity\n# t R\n" + SPACED,
+    "header in a comment, then a remark": "# t,R\n# made today\n" + ROWS,
     "spaced header in a comment": "# t R\n" + ROWS,
     "title, then header in a comment": "The Trinity test\n# t R\n" + SPACED,
     "units": "t,R\nms,m\n" + ROWS,
@@ -116,6 +117,7 @@ def test_untidy_tables_read_as_the_clean_one(write, form):
         ("t,R\n1,2\n3,4\n\nabc,6\n", 'line 5, column "t"'),
         ("t,R\n1,2\n3,4\nnot measured,6\n", 'line 4, column "t"'),
         ("t R\n1 2\n3 4\nnot measured 6\n", "line 4: the table has 2 columns"),
+        ("t R\n1 2\n3 4\nO.5 see log\n", "line 4: the table has 2 columns"),
         ("t,R\n1,2\n!3,4\n5,6\n", 'line 3, column "t"'),
         ("t,R\n1,2\n3,4\nERR,ERR\n", 'line 4, column "R"'),
         ("t R\n1 2\n3 4\n***** *****\n", 'line 4, column "R"'),
@@ -181,6 +183,19 @@ def test_gaps_and_phrases_in_an_aligned_table_stay_in_their_columns(write):
     assert table.column("lab").tolist() == ["Los Alamos", "LLNL", "SNL", "AWE"]
 
 
+def test_sparse_first_and_last_rows_are_rows(write):
+    table = read_table(write("shot,t,R,lab,note\nZ1,,,,\nZ2,1,,LANL,misfire\nZ3,2,3,,\nZ4,4,5,,\nZ5,,,,\n"))
+    assert table.column("shot").tolist() == ["Z1", "Z2", "Z3", "Z4", "Z5"]
+    assert_array_equal(table.numbers("t"), [np.nan, 1, 2, 4, np.nan])
+
+
+@pytest.mark.parametrize(
+    "top", ["# Diode data\nV,A", "Diode data\nV A", "Results 2020\nV A", "Diode, hot\nV,A"]
+)
+def test_names_that_are_also_units(write, top):
+    assert read_table(write(f"{top}\n1{top[-2]}2\n")).names == ("V", "A")
+
+
 def test_one_column_and_text_alone(write):
     assert read_table(write("Run 5\nR\n1.5\n2\n")).numbers("R").tolist() == [1.5, 2]
     assert read_table(write("deck,mesh\na.in,fine\n")).column("mesh").tolist() == ["fine"]
@@ -232,6 +247,13 @@ def test_one_of_several_sheets_must_be_chosen(workbook):
     assert 'Choose one, as in "a.xlsx#one"' in refusal(path)
     assert read_table(path.with_name("a.xlsx#two")).numbers("R").tolist() == [2]
     assert 'no sheet "three"' in refusal(path.with_name("a.xlsx#three"))
+
+
+def test_only_text_in_a_sheet_can_have_thousands_separators(workbook):
+    table = read_table(workbook(film=[["t", "R", "n"], [1.234, "0,5", "1.200"], [2.345, "1,5", 980]]))
+    assert (table.numbers("t").tolist(), table.numbers("R").tolist()) == ([1.234, 2.345], [0.5, 1.5])
+    with pytest.raises(InputError, match=r"could be 1\.200 or 1200"):
+        table.numbers("n")
 
 
 def test_a_formula_with_no_value_is_not_an_empty_cell(workbook):
@@ -314,6 +336,6 @@ def test_columns_are_read_only_even_after_pickling(write):
 
 
 def test_reading_text_imports_no_slow_library(write):
-    code = "import sys, pathlib, covey.job.table as t; t.read_table(pathlib.Path(sys.argv[1])); print(*sys.modules)"
+    code = "import sys, covey.job.table as t; t.read_table(t.Path(sys.argv[1])); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, write(SAME["decimal commas"])], text=True)
     assert not {"pandas", "openpyxl"} & set(modules.split())

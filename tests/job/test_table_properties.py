@@ -73,7 +73,8 @@ def test_a_slip_in_any_row_is_refused(path, table, data):
         ["?"],
     ]
     row[column : column + 1] = data.draw(st.sampled_from(slips))
-    with pytest.raises(InputError, match="line"):
+    # In a single column, one word on top is a header as far as anyone can tell.
+    with pytest.raises(InputError, match="line" if len(names) > 1 else "line|no column"):
         read(path, text(cells), names)
 
 

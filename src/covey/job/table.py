@@ -184,7 +184,7 @@ def _named_columns(source: Source, layout: Layout, given: list[str] | None) -> l
                 f'{source.name}, line {rows.numbers[row]}, column {index + 1}: "{cells[index][row]}" is in a '
                 "column with no name. Name the column, or mend the line."
             )
-    mark = "." if source.sheet else decimal_mark(cells, usual="," if rows.delimiter == ";" else ".")
+    mark = decimal_mark(cells, usual="," if rows.delimiter == ";" else ".")
     return [(name, read_column(column, mark)) for name, column in zip(names, cells, strict=True) if name]
 
 

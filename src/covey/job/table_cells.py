@@ -25,7 +25,8 @@ _NUMBER = re.compile(
 _GARBLED = re.compile(
     rf"""(?!.*[^\W\d]{{2}}\s+[^\W\d]{{2}})   # not a phrase
     (?!\W*(?:1\s*/\s*[^\W\d]|10\s*(?:\^|\*\*)|1[eE][-+]?\d+\s+[^\W\d]))   # nor a unit: 1/s, 10^3 m
-    (?: \W*\d | \W*[^\W\d]{{1,2}}\d*[.,][\dOl] | [Ol]\d\d | \*{{2,}}$ | \#{{2,}}$ | {SPREADSHEET_ERROR} | =)""",
+    (?: \W*\d | \W*[^\W\d]{{1,2}}\d*[.,][\dOl] | [Ol]\d\d
+      | \*{{2,}}$ | \#{{2,}}$ | {SPREADSHEET_ERROR} | =)""",
     re.VERBOSE,
 )
 _MARKED = {mark: re.compile(rf"^{_SIGN}\d*[{mark}]\d+{_EXPONENT}$", re.MULTILINE) for mark in ".,"}
@@ -58,12 +59,15 @@ def kind(cell: str) -> Kind:
 
 
 def decimal_mark(columns: Sequence[Sequence[str]], usual: str) -> str:
-    """The mark that the table's numbers prove, or else the usual one. It decides what 1,234 and 1.234 are."""
+    """The mark that the table's numbers prove, or else the usual one. Empty if they prove both.
+
+    It decides what 1,234 and 1.234 are.
+    """
     proved: set[str] = set()
     for cells in columns:
         text = "\n".join(cells)
         proved.update(mark for mark in ".," if mark in text and _DECIMAL[mark].search(text))
-    return proved.pop() if len(proved) == 1 else usual
+    return "" if len(proved) == 2 else proved.pop() if proved else usual
 
 
 def read_column(cells: Sequence[str], table_mark: str = ".") -> NDArray[Any] | Fault:
@@ -74,7 +78,7 @@ def read_column(cells: Sequence[str], table_mark: str = ".") -> NDArray[Any] | F
     if values is not None:
         if mark != table_mark and not _DECIMAL[mark].search(text) and (doubt := _MARKED[mark].search(text)):
             either = f"{doubt[0].replace(mark, '.')} or {doubt[0].replace(mark, '')}"
-            advice = "Save the table as comma-separated values, with no thousands separators"
+            advice = "Write the table with commas between cells, decimal points and no thousands separators"
             return Fault(text.count("\n", 0, doubt.start()), f'"{doubt[0]}" could be {either}. {advice}')
         return values
     kinds = {cell: kind(cell) for cell in dict.fromkeys(cells)}

@@ -12,13 +12,14 @@ from covey.job.table_split import SPACES, phrases, split
 
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]|<.*>|\{.*\}")
 _NAME_AND_UNIT = re.compile(r"[^\s(\[]+(?:\s*(?:\([^()]*\)|\[[^\[\]]*\]))?")
+_SENTENCE = re.compile(r"\s*[A-Z][a-z]+ [a-z]{3}")
 _FACTOR = (
     r"(?:[fpnuµμmcdhkMG]?(?:s|sec|m|g|K|Pa|J|N|W|V|A|Hz|eV|[lL]|mol|bar|rad|Ω|[oO]hm|cal)|kt|cc|min|hr?|yr|atm|psi"
     r"|ksi|ft|in|lbf?|ppm|ppb|dB|rpm|[Tt]orr|Å|%|°\s?[CF]?|deg\s?[CF]?|a\.?u\.?|arb\.?|none|unitless|dimensionless"
     r"|(?i:(?:kilo|centi|milli|micro|nano)?(?:second|met(?:er|re)|gram|volt|amp|joule|watt|newton|pascal)s?"
-    r"|kelvin|celsius|minutes|hours|days|years|degrees|counts|percent|units?))(?:(?:\^|\*\*)?[-+]?\d|[⁻¹²³]+)?"
+    r"|kelvin|celsius|minutes|hours|days|years|degrees|counts|percent|thousands|millions|units?))(?:(?:\^|\*\*)?[-+]?\d|[⁻¹²³]+)?"
 )
-_UNIT = re.compile(rf"(?:1|10\^[-+]?\d+|{_FACTOR})(?:[ */·.()]+{_FACTOR})*\)?")
+_UNIT = re.compile(rf"(?:1|10\^[-+]?\d+|{_FACTOR})(?:[ */·.()]+{_FACTOR})*\)?|[a-z]{{2,}}/[a-z]+")
 
 
 class Header(NamedTuple):
@@ -36,7 +37,8 @@ def find_header(
     """
     choices = [Header(n, text, _names(text, delimiter, width)) for n, text in above[-2:]]
     proper = bool(choices) and len(choices[-1].names) == width and _complete(choices[-1].names, width)
-    for n, text in comments[-2:]:
+    delimited = [(n, text) for n, text in comments[-2:] if delimiter in text]
+    for n, text in delimited or comments[-2:]:
         names = _names(text, delimiter, width, comment=True)
         fits = len(names) == width or phrases(text) == names  # an aligned table's rows may have gaps
         if fits and _complete(names, width) and not (proper and n > above[-1][0]):
@@ -59,7 +61,8 @@ def _names(line: str, delimiter: str, width: int, comment: bool = False) -> list
 def _complete(names: list[str], width: int) -> bool:
     """Whether this could name every column but an index and a margin."""
     filled = len(names) >= width and all(names[1 : max(2, width - 1)])
-    return filled and Kind.WORD in map(kind, names)
+    kinds = set(map(kind, names))
+    return filled and Kind.WORD in kinds and Kind.NUMBER not in kinds
 
 
 def _are_units(lower: Header, upper: Header, delimiter: str) -> bool:
@@ -73,6 +76,8 @@ def _are_units(lower: Header, upper: Header, delimiter: str) -> bool:
     if len(upper.names) > len(lower.names) + (delimiter == SPACES) * len(cells):
         return False
     if delimiter == "," and ", " in upper.text and ", " not in lower.text:  # a sentence
+        return False
+    if all(len(cell) == 1 for cell in cells) and _SENTENCE.match(upper.text):
         return False
     units = bracketed + [cell for cell in cells if _UNIT.fullmatch(cell)]
     return 2 * len(units) + any(len(unit) > 1 for unit in units) > len(cells)  # V or m may be a name

@@ -7,6 +7,7 @@ among the rows, where it is refused with its number.
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
 from covey.errors import InputError
@@ -166,18 +167,21 @@ class Judge:
     def _is_heading(self, index: int, names: Sequence[str] | None) -> bool:
         """Whether a line just above the rows is a header, units or a title."""
         line = self.line(index)
+        if self._slips(line) <= bool(line.numbers) and not self._is_prose(line):
+            return False
         if names is None:  # a header must follow, so a wrong choice is noticed
             named = line.words > self.typical.words + line.numbers
             return named or (not line.numbers and line.words > 0 and line.words >= line.garbled)
         if line.numbers or line.garbled:
             return self._is_prose(line)
         named = line.cells == list(names) or self._is_prose(line)
-        return line.words > 0 and (named or not self._has_one_slip(line))
+        return line.words > 0 and (named or self._slips(line) > 1)
 
-    def _has_one_slip(self, line: Line) -> bool:
-        """Whether a line has a row's shape, with at most one word where a number belongs."""
-        pairs = zip(line.kinds, self.typical.kinds, strict=False)
-        return len(line.cells) == self.width and list(pairs).count((Kind.WORD, Kind.NUMBER)) <= 1
+    def _slips(self, line: Line) -> float:
+        """How many words stand where numbers belong; infinite if the line has not a row's shape."""
+        if len(line.cells) != self.width:
+            return inf
+        return list(zip(line.kinds, self.typical.kinds, strict=True)).count((Kind.WORD, Kind.NUMBER))
 
     def _is_prose(self, line: Line) -> bool:
         """Whether a line begins as a sentence does, in a way that no row of this table could."""
@@ -186,7 +190,7 @@ class Judge:
             return False
         if self.delimiter == SPACES:
             wordy = 2 * line.words >= line.numbers
-            sentence = line.kinds[0] is Kind.WORD and line.words >= typical.words + 3
+            sentence = line.kinds[0] is Kind.WORD and line.words + min(line.garbled, 1) >= typical.words + 3
         else:
             wordy = line.numbers < max(2, typical.numbers / 2)
             punctuated = ", " in line.text and ", " not in typical.text
@@ -196,7 +200,7 @@ class Judge:
     def _could_be_among_notes(self, line: Line) -> bool:
         if self._is_row(line):
             return False
-        like_a_row = self._has_one_slip(line) or line.numbers > 2 * line.words
+        like_a_row = self._slips(line) <= 1 or line.numbers > 2 * line.words
         return not (line.numbers and like_a_row) or self._is_prose(line)
 
     def _could_begin_notes(self, index: int) -> bool:
@@ -205,7 +209,9 @@ class Judge:
         full = len(line.cells) == self.width
         if self._is_prose(line):
             return True
-        if line.numbers or (line.garbled and (full or not line.words)):
+        if line.numbers or line.kinds[0] is Kind.GARBLED or (line.garbled and (full or not line.words)):
             return False
         touching = self.numbers[index] == self.numbers[index - 1] + 1
-        return not (full and all(line.cells[1:]) and (touching or self._has_one_slip(line)))
+        if all(line.cells[1:]):
+            return not (self._slips(line) <= 1 or (full and touching))
+        return not (touching and self._slips(line) == 0)  # a row may have nothing but its label

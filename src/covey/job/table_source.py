@@ -24,7 +24,7 @@ _LIKE_A_ROW = re.compile(r'[^"]*\d\s*[,;\t]')
 class Source(NamedTuple):
     name: str
     lines: list[str]
-    sheet: bool = False  # the cells are separated by tabs, and numbers have decimal points
+    sheet: bool = False  # the cells are separated by tabs
 
 
 def check_size(name: str, rows: int, columns: int) -> None:
@@ -138,5 +138,7 @@ def _sheet_lines(name: str, values: Any, formulas: Any) -> list[str]:
 
 
 def _cell_text(value: object) -> str:
+    if isinstance(value, float) and repr(value)[-4:-3] == ".":
+        return f"{value!r}0"  # unlike the text 1.234, this cannot be 1234
     text = "" if value is None else " ".join(str(value).split())
     return '"' + text.replace('"', '""') + '"' if '"' in text else text
