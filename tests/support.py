@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,3 +94,68 @@ def cli(*arguments, ranks=None, expect=0, timeout=240, **options):
         f"exit {done.returncode}\n{done.stderr}\n{done.stdout}"
     )
     return done
+
+
+def require(feature, present, reason):
+    """Skip the test without this feature, unless COVEY_REQUIRE lists it: then fail."""
+    if not present:
+        (pytest.fail if feature in os.environ.get("COVEY_REQUIRE", "").split() else pytest.skip)(reason)
+
+
+DECAY_MODEL = """
+import os
+import numpy as np
+
+def predict(theta, x):
+{body}
+    return theta["size"] * np.exp(-theta["rate"] * x["t"])
+"""
+DECAY_JOB = """
+seed = 3
+
+[parameters]
+size = { prior = "normal", mean = 5.0, sd = 3.0 }
+rate = { prior = "lognormal", mu = -1.0, sigma = 0.7 }
+noise = { prior = "gamma", shape = 2.0, scale = 0.2 }
+
+[experiments.decay]
+data = "data.csv"
+model = "model.py:predict"
+observe.y = { sd = "noise" }
+
+[mcmc]
+chains = 4
+target_ess = 400
+"""
+DECAY_DATA = "t,y\n0,5.9\n0.5,5.1\n1,3.8\n2,2.9\n3,1.7\n4,1.4\n5,0.6\n7,0.5\n9,0.1\n"  # synthetic
+
+
+def decay_job(folder, body="", top=""):
+    """A small nonlinear job on disk. `body` runs at the start of each call of its model, `top` at import."""
+    folder.mkdir(exist_ok=True)
+    (folder / "model.py").write_text(
+        textwrap.dedent(top) + DECAY_MODEL.format(body=textwrap.indent(textwrap.dedent(body), "    "))
+    )
+    (folder / "data.csv").write_text(DECAY_DATA)
+    (folder / "job.toml").write_text(DECAY_JOB)
+    return folder / "job.toml"
+
+
+def settings(**keys):
+    """`--set` options, with a double underscore for each dot."""
+    return [
+        word
+        for key, value in keys.items()
+        for word in ("--set", f"{key.replace('__', '.')}={json.dumps(value)}")
+    ]
+
+
+def draws_of(path):
+    return covey.load_result(path).contents.draws
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
