@@ -118,6 +118,7 @@ def test_untidy_tables_read_as_the_clean_one(write, form):
         ("t,R\n1,2\n3,4\nnot measured,6\n", 'line 4, column "t"'),
         ("t R\n1 2\n3 4\nnot measured 6\n", "line 4: the table has 2 columns"),
         ("t R\n1 2\n3 4\nO.5 see log\n", "line 4: the table has 2 columns"),
+        ("lab t R\nAWE 1 2\nSNL 3 4\nLos Alamos National Lab 5 6\n", "line 4: the table has 3 columns"),
         ("t,R\n1,2\n!3,4\n5,6\n", 'line 3, column "t"'),
         ("t,R\n1,2\n3,4\nERR,ERR\n", 'line 4, column "R"'),
         ("t R\n1 2\n3 4\n***** *****\n", 'line 4, column "R"'),
@@ -194,6 +195,12 @@ def test_sparse_first_and_last_rows_are_rows(write):
 )
 def test_names_that_are_also_units(write, top):
     assert read_table(write(f"{top}\n1{top[-2]}2\n")).names == ("V", "A")
+
+
+def test_first_and_last_rows_may_have_long_labels(write):
+    lab = "Los Alamos National Lab"
+    table = read_table(write(f"lab  t  R\n{lab}  1  2\nAWE  3  4\nSNL  5  6\n{lab}  7  8\n"))
+    assert table.column("lab").tolist() == [lab, "AWE", "SNL", lab]
 
 
 def test_one_column_and_text_alone(write):

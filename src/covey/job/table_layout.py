@@ -14,7 +14,7 @@ from covey.errors import InputError
 from covey.job.table_cells import SPREADSHEET_ERROR, Kind, kind
 from covey.job.table_header import Header, find_header
 from covey.job.table_source import Source, check_size
-from covey.job.table_split import DELIMITERS, SPACES, Rows, split
+from covey.job.table_split import DELIMITERS, SPACES, Rows, phrases, split
 
 SAMPLE = 9  # lines that decide the delimiter and what a row looks like
 LONGEST_TITLE = 1000  # lines, comments apart
@@ -42,8 +42,7 @@ class Line(NamedTuple):
     words: int
 
     @classmethod
-    def of(cls, text: str, delimiter: str) -> "Line":
-        cells = split(text, delimiter)
+    def of(cls, text: str, cells: list[str]) -> "Line":
         kinds = [kind(cell) for cell in cells]
         return cls(text, cells, kinds, *map(kinds.count, (Kind.NUMBER, Kind.GARBLED, Kind.WORD)))
 
@@ -98,7 +97,10 @@ def _comments(lines: list[str]) -> list[tuple[int, str]]:
 
 def _typical_row(sample: list[str], delimiters: Sequence[str]) -> tuple[str, Line]:
     """The first delimiter that finds nearly as many numbers as the best, and a row as it cuts it."""
-    cut = {d: [Line.of(text, d) for text in sample if d in text or d == delimiters[-1]] for d in delimiters}
+    cut = {
+        d: [Line.of(text, split(text, d)) for text in sample if d in text or d == delimiters[-1]]
+        for d in delimiters
+    }
     votes = {d: [_vote(line, d) for line in lines] for d, lines in cut.items()}
     best = max(map(sum, votes.values()))
     if not best:
@@ -135,7 +137,12 @@ class Judge:
         self.width = len(typical.cells)
 
     def line(self, index: int) -> Line:
-        return Line.of(self.lines[index], self.delimiter)
+        text = self.lines[index]
+        line = Line.of(text, split(text, self.delimiter))
+        if self.delimiter == SPACES and len(line.cells) > self.width:
+            aligned = Line.of(text, phrases(text))
+            return aligned if aligned.numbers and self._slips(aligned) <= 1 else line
+        return line
 
     def first_row(self, names: Sequence[str] | None) -> int:
         """The first sure row, and then upwards for as long as lines could be damaged rows."""
@@ -186,8 +193,9 @@ class Judge:
     def _is_prose(self, line: Line) -> bool:
         """Whether a line begins as a sentence does, in a way that no row of this table could."""
         typical, full = self.typical, len(line.cells) == self.width
-        if typical.kinds[0] is Kind.WORD and full and any(line.cells[1:]):
-            return False
+        ends_as_a_row = line.kinds[1 - self.width :] == typical.kinds[1:]
+        if typical.kinds[0] is Kind.WORD and (ends_as_a_row or (full and any(line.cells[1:]))):
+            return False  # its label may be a phrase
         if self.delimiter == SPACES:
             wordy = 2 * line.words >= line.numbers
             sentence = line.kinds[0] is Kind.WORD and line.words + min(line.garbled, 1) >= typical.words + 3
