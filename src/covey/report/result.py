@@ -1,5 +1,6 @@
 """A result, as Python sees it."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from functools import cached_property, reduce
 from operator import add
@@ -9,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from covey.assess.evidence import Evidence
+from covey.assess.fit import Fit, check_fits
+from covey.assess.informed import Informed, informed
 from covey.mcmc.diagnostics import Diagnostics, diagnose, tabulate
 from covey.mcmc.pooling import Moments
 from covey.problem.arrays import Array, Matrix, Vector
@@ -19,8 +23,11 @@ from covey.store.reader import SLAB_VALUES, Reader
 if TYPE_CHECKING:
     import pandas
     import xarray
+    from matplotlib.figure import Figure
 
 QUANTILES = {"q05": 0.05, "q50": 0.5, "q95": 0.95}
+FEWEST_DRAWS = 40  # of all chains, to say anything about the posterior
+MIXED = 1.05  # the R-hat below which unfinished chains say more than a Gaussian
 
 
 class Result:
@@ -92,8 +99,83 @@ class Result:
             **{field.name: getattr(diagnostics, field.name) for field in fields(diagnostics)},
         }
 
+    @cached_property
+    def evidence(self) -> Evidence | None:
+        """What checks and predictions rest on: the draws if they have mixed, or else the best Gaussian."""
+        checks, marked = self.checkpoint.checks, self.checkpoint.samples.marked
+
+        def faults(name: str) -> tuple[bool, ...]:
+            poor = name in checks and checks[name].verdict != "good"
+            gaussian = self.gaussians[name]
+            return bool(gaussian.doubts), bool(np.isnan(gaussian.covariance).any()), poor, name != "sqp"
+
+        usable = [name for name, gaussian in self.gaussians.items() if np.isfinite(gaussian.outputs).all()]
+        best = min(usable, key=faults, default="")
+        gaussian, chains = self.gaussians.get(best), self.contents.draws[:-1]
+        if marked is not None and self.diagnostics and chains[0].size >= FEWEST_DRAWS:
+            mixed = self.diagnostics.worst_rhat < MIXED
+            if mixed or not gaussian or gaussian.doubts:
+                marked, ess = marked.reshape(-1, marked.shape[2]), self.diagnostics.least_ess
+                return Evidence(self.problem, "mcmc", self.study.seed, gaussian, chains, marked, ess)
+        return Evidence(self.problem, best, self.study.seed, gaussian) if gaussian else None
+
+    @property
+    def provisional(self) -> bool:
+        """Whether the method behind `evidence` is unfinished or in doubt."""
+        evidence, state = self.evidence, self.checkpoint.mcmc
+        if evidence and evidence.chains is None:
+            return bool(evidence.normal.doubts)
+        return not (state and state.done and not state.doubts)
+
+    @property
+    def caveats(self) -> list[str]:
+        """What to bear in mind about anything that rests on `evidence`."""
+        evidence = self.evidence
+        if evidence is None:
+            return []
+        lead = f"This rests on {evidence.source}"
+        if self.provisional:
+            return [f"{lead}, and is provisional: that method is unfinished or not to be trusted."]
+        check = self.checkpoint.checks.get(evidence.method)
+        if evidence.chains is not None or (check and check.verdict == "good"):
+            return []
+        return [f"{lead}, which is {check.verdict if check else 'unchecked'}. MCMC may say otherwise."]
+
+    @cached_property
+    def informed(self) -> Informed | None:
+        """What the data told about each parameter, and which combinations they measure."""
+        return informed(self.evidence) if self.evidence else None
+
+    @cached_property
+    def fits(self) -> list[Fit]:
+        """The fit checks of each observed column."""
+        return check_fits(self.evidence, self.contents.tables) if self.evidence else []
+
+    def figure(self, name: str, only: Sequence[str] | str | None = None) -> "Figure":
+        """One of the report's figures. `only` names its parameters or, for "fits", its experiments."""
+        from covey.report.figures import figure
+
+        return figure(self, name, [only] if isinstance(only, str) else only)
+
+    def save_figures(self, folder: str | PathLike[str], format: str = "png") -> list[Path]:
+        """Save each of the report's figures as "png" or "pdf"."""
+        from covey.report.figures import save_figures
+
+        return save_figures(self, Path(folder), format)
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write the page that `covey report` writes."""
+        from covey.report.page import write_page
+
+        write_page(self, Path(path))
+
+    def _repr_html_(self) -> str:
+        from covey.report.page import notebook
+
+        return notebook(self)
+
     def summary(self) -> "pandas.DataFrame":
-        """One row for each parameter: its prior, the statistics of the draws, and each Gaussian's mode and sd."""
+        """One row for each parameter: its prior, the draws' statistics, and each Gaussian's mode and sd."""
         import pandas
 
         columns: dict[str, Any] = {

@@ -8,18 +8,19 @@ import numpy as np
 from covey.laplace.analysis import analyse
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Status
+from covey.report import findings
 from covey.report.result import QUANTILES, Result
-from covey.report.words import duration, number, table
+from covey.report.words import Rows, duration, number, table, without_priors
 from covey.store.layout import method_groups
 
 MOST_IN_MATRIX = 12  # parameters; larger matrices are in the JSON, the file and the report
+HOW_TO_CHECK = 'Add "mcmc" to the methods, or set output.check_gaussians = true.'
 KINDS = {
     Status.NAN: "gave NaN or infinity",
     Status.ERROR: "ended in an error",
     Status.TIMEOUT: "timed out",
     Status.CRASH: "crashed",
 }
-Rows = list[list[str]]
 
 
 def phase(result: Result) -> str:
@@ -122,7 +123,8 @@ def failure_lines(result: Result) -> Iterator[str]:
             kinds = ", ".join(
                 f"{account.counts[kind]:,} {words}" for kind, words in KINDS.items() if account.counts[kind]
             )
-            yield f"{name}: {account.failed:,} of {account.evaluations:,} runs failed, and were rejected: {kinds}."
+            count = f"{account.failed:,} of {account.evaluations:,}"
+            yield f"{name}: {count} runs failed, and were rejected: {kinds}."
             for failure in {failure.status: failure for failure in account.failures}.values():
                 yield f"  At {result.problem.parameters.describe(failure.point)}: {failure.message}"
             if name == "mcmc" and checkpoint.cut:
@@ -134,14 +136,31 @@ def gaussian_lines(result: Result) -> Iterator[str]:
         yield f"{name}: {gaussian.reason}"
         yield from (f"  {note}" for note in gaussian.notes)
         if check := result.checkpoint.checks.get(name):
-            yield f"  The Gaussian is {check.verdict} (Pareto k {number(check.pareto_k, digits=2)}). {check.reason}"
+            k = f" (Pareto k {number(check.pareto_k, digits=2)})" * ("Pareto k" not in check.reason)
+            yield f"  The Gaussian is {check.verdict}{k}. {check.reason}"
         else:
-            yield '  The Gaussian is unchecked. Add "mcmc" to the methods, or set output.check_gaussians = true.'
+            yield f"  The Gaussian is unchecked. {HOW_TO_CHECK}"
 
 
 def _matrix(title: str, names: Sequence[str], matrix: Matrix, form: str) -> str:
     cells = [[format(value, form) if np.isfinite(value) else "-" for value in row] for row in matrix]
     return table([[title, *names], *([name, *row] for name, row in zip(names, cells, strict=True))])
+
+
+def _assessment(result: Result) -> Iterator[str]:
+    """The words come last, where they are still on the screen when a run ends."""
+    if result.evidence is None:
+        return
+    yield table(without_priors(findings.informed_rows(result)), left=2)
+    if len(combinations := findings.combination_rows(result)) > 1:
+        yield table(combinations[: MOST_IN_MATRIX + 1])
+        if len(combinations) > MOST_IN_MATRIX + 1:
+            yield "The other combinations are in `covey summary --json` and `covey report`."
+    yield table(findings.fit_rows(result), left=3)
+    heading = f"What the data informed, by {result.evidence.source}:"
+    yield "\n  ".join([heading, *findings.informed_lines(result)])
+    yield "\n  ".join(["The fit:", *findings.fit_lines(result)])
+    yield "\n".join(result.caveats)
 
 
 def _sections(result: Result) -> Iterator[str]:
@@ -172,6 +191,7 @@ def _sections(result: Result) -> Iterator[str]:
         yield table(eigen_rows(result))
     yield table(cost_rows(result))
     yield "\n".join(failure_lines(result))
+    yield from _assessment(result)
 
 
 def as_text(result: Result) -> str:
@@ -216,5 +236,5 @@ def as_dict(result: Result) -> dict[str, Any]:
     if state:
         found["mcmc"] |= {"chains": len(state.starts), "draws": result.count}
         found["mcmc"] |= {"acceptance": state.acceptance, "progress": state.progress}
-    plain: dict[str, Any] = _plain(found)
+    plain: dict[str, Any] = _plain(found | findings.as_dicts(result))
     return plain

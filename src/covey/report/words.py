@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from math import floor, isfinite, log10
 
+Rows = list[list[str]]  # the first is the header
+
+METHODS = {"mcmc": "MCMC", "vbayes": "VBayes", "sqp": "SQP"}
 UNITS = ((86400.0, "days"), (3600.0, "h"), (60.0, "min"), (1.0, "s"), (1e-3, "ms"), (1e-6, "us"))
 
 
@@ -19,6 +22,11 @@ def number(value: float | None, sd: float | None = None, digits: int = 3) -> str
         digits = min(max(floor(log10(abs(value))) - floor(log10(sd)) + 3, 2), 15)
     text = f"{value:#.{digits}g}"
     return f"{float(text):.0f}" if 100 <= abs(value) < 1e7 and ("e" in text or text[-1] == ".") else text
+
+
+def without_priors(rows: Rows) -> Rows:
+    """They are the second column, and a wide one, which need stand in only one table."""
+    return [[row[0], *row[2:]] for row in rows]
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:

@@ -1,0 +1,24 @@
+"""`covey report`."""
+
+import logging
+from argparse import Namespace
+from pathlib import Path
+
+from covey.report.files import require_writable
+from covey.report.result import load_result
+
+
+def main(arguments: Namespace) -> int:
+    result, folder, form = load_result(arguments.file), arguments.figures, arguments.format
+    output = arguments.output or Path(arguments.file.stem + ".html")
+
+    from covey.report.figures import prepare_folder, save
+    from covey.report.page import write_page
+
+    if not (folder and output.resolve().parent == folder.resolve() and not output.exists()):
+        require_writable(output)  # unless it goes in the folder that is about to be made
+    if folder:
+        prepare_folder(folder, form)
+    write_page(result, output, lambda plate: folder and save(plate, folder, form))
+    logging.getLogger("covey").info("Wrote %s%s.", output, f", and the figures in {folder}" if folder else "")
+    return 0

@@ -1,0 +1,60 @@
+"""Writing a page, a figure or a table: whole or not at all, and never over a result."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import h5py
+
+from covey.errors import CoveyError, InputError
+
+
+def require_writable(path: Path, sources: Iterable[Path] = ()) -> None:
+    """`sources` are the files that the output is made from."""
+    try:
+        if path.is_dir():
+            raise InputError(f"{path}: is a folder. Name a file.")
+        if path.is_file() and h5py.is_hdf5(path):
+            raise InputError(
+                f"{path}: is an HDF5 file, such as a result, and was left alone. Name another output."
+            )
+        if path.is_file() and any(source.exists() and path.samefile(source) for source in sources):
+            raise InputError(f"{path}: is one of the inputs, and was left alone. Name another output.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(f"{path}: cannot be written: it is read-only.")
+        folder = path.resolve().parent
+        if not _is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"{path}: cannot be written: its folder does not exist, or is read-only.")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
+
+
+def _is_stream(path: Path) -> bool:
+    """Such as /dev/stdout or a pipe, which must not be replaced."""
+    return path.exists() and not path.is_file()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    require_writable(path)
+    target = path.resolve()
+    draft = target.with_name(f".covey-{secrets.token_hex(6)}.part")
+    try:
+        if _is_stream(path):
+            path.write_bytes(content)
+            return
+        try:
+            with draft.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CoveyError(f"{path}: cannot be written: {error.strerror}.") from None
