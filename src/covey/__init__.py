@@ -3,7 +3,6 @@
 The names here are imported on first use, so that the command line and Dask's workers start quickly.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from covey.errors import CoveyError, InputError, StoreError
@@ -28,7 +27,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'covey' has no attribute '{name}'")
-    return getattr(import_module(f"covey.{_HOMES[name]}"), name)
+    from covey.runner.launch import load
+
+    return getattr(load(f"covey.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -6,13 +6,12 @@ import os
 import sys
 import threading
 import traceback
-from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
 from covey import __version__
 from covey.errors import CoveyError, InputError, Stopped
-from covey.runner.launch import THREAD_VARIABLES, launcher_rank
+from covey.runner.launch import THREAD_VARIABLES, launcher_rank, load
 
 EXITS = """exit codes:
   0   finished and converged
@@ -83,7 +82,7 @@ def _run(arguments: argparse.Namespace) -> int:
         logging.getLogger("covey").addHandler(logging.NullHandler())
     logging.getLogger("covey").propagate = False
     try:
-        code: int = import_module(f"covey.cli.{arguments.command}").main(arguments)
+        code: int = load(f"covey.cli.{arguments.command}").main(arguments)
         sys.stdout.flush()
         return code
     except BrokenPipeError:  # as in `covey summary | head`

@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from covey.errors import InputError
-from covey.runner.launch import join_launcher, launched, relaunch
+from covey.runner.launch import join_launcher, launched, load, relaunch
 from covey.runner.stop import Stop
 
 
@@ -18,6 +18,7 @@ def main(arguments: Namespace) -> int:
     stop = Stop()
     stop.listen()  # before the slow imports, and until the process ends
     comm = join_launcher()
+    load("h5py")
 
     from covey.cli.jobs import job_of
     from covey.cli.progress import progress

@@ -58,6 +58,7 @@ class FunctionModel:
         self._vectors = [(name, at) for name, at in experiment.free.items() if isinstance(at, slice)]
         self._vectorized = experiment.vectorized and bool(experiment.free)
         self._shape = (1, self._table.rows) if self._vectorized else (self._table.rows,)
+        self._alone = (1, 1) if self._vectorized else ()
         self._whole = len(experiment.observed) == 1 and experiment.observations == self._table.rows
 
     def __call__(self, points: Matrix) -> Runs:
@@ -66,7 +67,8 @@ class FunctionModel:
                 return join([self.as_runs(self.one(point)) for point in points])
             try:
                 return graded(
-                    self._experiment, self._gather(self._call(points), (len(points), self._table.rows))
+                    self._experiment,
+                    self._gather(self._call(points, (len(points), 1)), (len(points), self._table.rows)),
                 )
             except (Exception, SystemExit) as error:
                 whole = self._failure(error)
@@ -79,7 +81,7 @@ class FunctionModel:
     def one(self, point: Vector) -> Vector | Runs:
         """The outputs, or how the run failed. Every Metropolis step passes through here."""
         try:
-            returned = self._call(point[None] if self._vectorized else point)
+            returned = self._call(point, self._alone)
             if (
                 self._whole
                 and type(returned) is np.ndarray
@@ -98,14 +100,14 @@ class FunctionModel:
     def close(self) -> None:
         """A function in this process holds nothing to release."""
 
-    def _call(self, points: Array) -> Any:
+    def _call(self, points: Array, shape: tuple[int, ...]) -> Any:
+        """Scalars go as floats, or as contiguous columns of this shape. The model may edit its copies."""
         theta: dict[str, Any] = self._constants.copy()
-        # Scalars as floats, or as contiguous (n, 1) columns; all copies, which the model may edit.
-        values = points.T[..., None].copy() if self._vectorized else points.tolist()
+        values = points.T.reshape(-1, *shape).copy() if shape else points.tolist()
         for name, index in self._scalars:
             theta[name] = values[index]
         for name, span in self._vectors:
-            theta[name] = points[..., span].copy()
+            theta[name] = points[..., span].reshape(*shape[:1], -1).copy()
         x = Columns(self._table.columns)
         x.table = self._table
         return self._function(theta, x)

@@ -79,6 +79,12 @@ class Term:
     def _constant(self) -> float:
         return float(self._constants.sum())
 
+    @cached_property
+    def _one_sd(self) -> float:
+        """The stated error, if the misfit is a plain difference over that one number; or else 0."""
+        plain = self.correlation is None and self.offset is None and self.gain is None and not self.log_scale
+        return float(self.sd[0]) if plain and len(self.sd) and np.ptp(self.sd) == 0 else 0.0
+
     def whiten(self, differences: Array) -> Array:
         z = differences * self._weight
         return z if self._whitener is None else z @ self._whitener
@@ -126,8 +132,11 @@ class Term:
             level *= point.item(index)
         if not level > 0:
             return -inf
-        misfit = self.misfit(point, outputs)
-        return self._constant - len(misfit) * log(level) - 0.5 * float(misfit.dot(misfit)) / level / level
+        if self._one_sd:
+            misfit, spread = self.observed - outputs, self._one_sd * level
+        else:
+            misfit, spread = self.misfit(point, outputs), level
+        return self._constant - len(misfit) * log(level) - 0.5 * float(misfit.dot(misfit)) / spread / spread
 
     def pointwise(self, points: Array, outputs: Array) -> Array:
         """Each observation's log density; with correlated errors, given the rows before it."""

@@ -59,6 +59,9 @@ class Parameters:
             factor = np.linalg.cholesky(correlation)
             self._whitener = np.asarray(np.linalg.inv(factor).T)
             self._constant -= float(np.log(np.diag(factor)).sum())
+        # For a few independent normals, Python's arithmetic is quicker than calling NumPy's.
+        few = [(i, p.arguments[0], 1 / p.arguments[1]) for i, p in enumerate(self.priors) if self._normal[i]]
+        self._few = few if len(few) <= 16 and correlation is None else None
         others = sorted({prior.family for prior in self.priors} - {"normal", "flat"})
         self._groups = [self._group(family) for family in others]
         self._bounded = [
@@ -91,11 +94,18 @@ class Parameters:
 
     def log_prior_at(self, point: Vector) -> float:
         """`log_prior` of one point, without the overhead that would dominate a Metropolis step."""
+        values, squares = point.tolist(), 0.0
         for index, lower, upper in self._bounded:
-            if not lower <= point.item(index) <= upper:
+            if not lower <= values[index] <= upper:
                 return -inf
-        z = self._whiten(point)
-        total = self._constant - 0.5 * float(z.dot(z))
+        if self._few is None:
+            z = self._whiten(point)
+            squares = float(z.dot(z))
+        else:
+            for index, mean, weight in self._few:
+                deviate = (values[index] - mean) * weight
+                squares += deviate * deviate
+        total = self._constant - 0.5 * squares
         if self._groups:
             total += float(self._other_families(point))
         return total if isfinite(total) else -inf

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 # The innermost launcher comes first: under SLURM, mpiexec starts its own helpers with srun.
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID")
+UCX_HOOKS = "UCX_MEM_MMAP_HOOK_MODE"
 INSTALL = "Install an MPI library, or load your cluster's module, or `pip install mpich`."
 
 
@@ -32,12 +34,26 @@ def launcher_rank() -> int:
     return _first((*RANK_VARIABLES, "SLURM_PROCID"))[1] if launched() else 0
 
 
+def load(module: str) -> Any:
+    """Import a module that may load the MPI library.
+
+    On loading, UCX spins for 0.4 s to install memory hooks that only a network between hosts needs.
+    """
+    hosts = launched() and os.environ.get("MPI_LOCALNRANKS", "") != str(_first(SIZE_VARIABLES)[1])
+    if hosts or UCX_HOOKS in os.environ:
+        return import_module(module)
+    os.environ[UCX_HOOKS] = "none"
+    try:
+        return import_module(module)
+    finally:
+        del os.environ[UCX_HOOKS]
+
+
 def _mpi() -> Any:
     try:
-        from mpi4py import MPI
+        return load("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
         raise InputError(f"MPI cannot be loaded: {str(error).splitlines()[0]}. {INSTALL}") from None
-    return MPI
 
 
 def join_launcher() -> Any:
@@ -59,7 +75,7 @@ def join_launcher() -> Any:
             return mpi.COMM_WORLD
     fix = f"Use the mpiexec that came with {library}, or `covey run -n {expected}`."
     if variable == "SLURM_STEP_NUM_TASKS":
-        fix = f"Use `srun --mpi={'pmix' if library == 'Open MPI' else 'pmi2'}`; `srun --mpi=list` shows the choices."
+        fix = f"Use `srun --mpi={'pmix' if library == 'Open MPI' else 'pmi2'}`, or see `srun --mpi=list`."
     raise InputError(
         f"the launcher started {expected} processes ({variable}), but it does not match the MPI library, "
         f"{library}, so each would run the whole job alone. {fix}"

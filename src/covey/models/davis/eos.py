@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from covey.models.davis.arrays import Array
 from covey.models.davis.isentrope import Isentrope
 from covey.models.davis.roots import newton
-from covey.problem.arrays import Array
 
 ATMOSPHERE = 1.01325e-4  # GPa
 FLOORS = {  # each parameter must be finite and above its floor

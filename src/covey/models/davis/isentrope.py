@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from covey.models.davis.arrays import Array
 from covey.models.davis.roots import newton
-from covey.problem.arrays import Array
 
 
 class Reference(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.problem.arrays import Array
+from covey.models.davis.arrays import Array
 
 LAST_STEP = 1e-9  # Newton's method squares the error, so a step this small leaves only rounding
 MOST_STEPS = 60

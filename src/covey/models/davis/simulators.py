@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from covey.models.davis.arrays import Array
 from covey.models.davis.eos import FLOORS, Davis, heat_capacity, physical
 from covey.models.davis.isentrope import Isentrope
-from covey.problem.arrays import Array
 
 Values = Mapping[str, Any]
 Simulator = Callable[[Values, Values], Array]
