@@ -95,3 +95,17 @@ def test_workers_that_cannot_be_had_are_explained(slurm, setting, code, words):
     assert words in " ".join(done.stderr.split())
     assert "Traceback" not in done.stderr
     slurm.wait(lambda: not slurm.queued())
+
+
+def test_a_program_can_start_a_step_in_the_job_s_allocation(slurm, folder):
+    (folder / "step.sh").write_text('echo "$1"; touch "$(dirname "$0")/step-of-$SLURM_JOB_ID"')
+    program = """command = ["srun", "--overlap", "--ntasks=3", "sh", "{job_dir}/step.sh", "{{ a }}"]
+        result = "stdout.txt"
+        result_columns = ["y"]
+        keep_slurm = true"""
+    path = folder / "job.toml"
+    path.write_text(path.read_text().replace('model = "line.py:model"', program))
+    job = slurm.submit("--ntasks=3", SCRIPTS / "mpi.sbatch", "job.toml", "--set", 'methods=["vbayes"]')
+    slurm.finish(job)
+    assert [each.name for each in folder.glob("step-of-*")] == [f"step-of-{job}"]
+    assert covey.load_result(folder / "job.h5").gaussians["vbayes"].mode == pytest.approx(12.1 / 3, abs=0.01)

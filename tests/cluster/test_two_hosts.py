@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from evaluate.outside import until
 from support import command
 
 import covey
@@ -37,6 +38,8 @@ def prefix():
             ip("-n", prefix + host, "address", "add", f"{host}/30", "dev", "cable")
             for device in ("lo", "cable"):
                 ip("-n", prefix + host, "link", "set", device, "up")
+        # MPI passes over a device until the kernel has noticed its carrier.
+        until(lambda: all("state UP" in ip("-n", name, "link", "show", "cable") for name in (first, second)))
         yield prefix
     finally:
         for name in (first, second):

@@ -1,5 +1,6 @@
 """Runs on real Dask clusters, on loopback."""
 
+import json
 import logging
 import os
 import signal
@@ -13,10 +14,11 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster, default_client
-from evaluate.outside import LINE, X, alive, descendants, experiment, pids, points, shell, until
+from evaluate.outside import LINE, NORMAL, X, alive, descendants, experiment, pids, points, shell, until
 from pydantic import ValidationError
 from support import ROOT
 
+import covey
 from covey.errors import CoveyError, InputError
 from covey.evaluate import dask_cluster
 from covey.evaluate.dask_pool import DaskPool
@@ -123,10 +125,20 @@ def test_closing_leaves_a_passed_client_open_and_clean(pool, client, tmp_path):
     assert client.submit(abs, -3).result(60) == 3
 
 
+def test_a_job_runs_on_a_passed_client(client):
+    def job():
+        line = {"data": {"x": X, "y": X}, "model": lambda theta, x: theta["a"] * x["x"]}
+        line["observe"] = {"y": {"sd": 1.0}}
+        return covey.Job(methods=["vbayes"], parameters={"a": NORMAL}, experiments={"line": line})
+
+    there, here = covey.run(job(), client=client), covey.run(job())
+    assert there.gaussians["vbayes"].mode == here.gaussians["vbayes"].mode == pytest.approx(14 / 15)
+    until(lambda: client.status == "running" and not traces(client))
+
+
 @pytest.mark.parametrize("key", ["workers", "scheduler_file"])
 def test_a_script_with_no_main_guard_leaves_nothing_after_sigkill(client, tmp_path, key):
-    client.scheduler_file = None
-    client.write_scheduler_file(str(tmp_path / "scheduler.json"))
+    (tmp_path / "scheduler.json").write_text(json.dumps({"address": client.scheduler.address}))
     (tmp_path / "tmp").mkdir()
     (tmp_path / "script.py").write_text(
         "from pathlib import Path\nfrom evaluate.test_dask_pool import *\n"
@@ -134,11 +146,11 @@ def test_a_script_with_no_main_guard_leaves_nothing_after_sigkill(client, tmp_pa
         "DaskPool([simulator(Path.cwd())], None, keys, Path()).submit(0, [points(-2)]).result()"
     )
     environment = {**os.environ, "TMPDIR": str(tmp_path / "tmp"), "PYTHONPATH": str(ROOT / "tests")}
-    with subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path, env=environment) as covey:
+    with subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path, env=environment) as process:
         try:
-            everyone = {*pids(tmp_path / "pids"), *descendants(covey.pid)}
+            everyone = {*pids(tmp_path / "pids"), *descendants(process.pid)}
         finally:
-            covey.kill()
+            process.kill()
     until(lambda: not any(map(alive, everyone)) and not traces(client))
     assert not list((tmp_path / "tmp").iterdir())
 

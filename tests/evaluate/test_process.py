@@ -13,6 +13,7 @@ from evaluate.outside import LINE, alive, descendants, experiment, pids, points,
 from support import ROOT
 
 from covey.errors import Stopped
+from covey.evaluate.process import Keeper
 from covey.problem.seams import Status
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process adopt orphans")
@@ -115,6 +116,16 @@ def test_a_run_ended_from_outside_is_made_again(build, tmp_path, trap, number, t
         assert call.result(60).outputs.tolist() == [[7, 7, 7]]
     assert not (tmp_path / "failures").exists()
     until(lambda: not alive(program))
+
+
+def test_a_program_dies_with_its_keeper(tmp_path):
+    """As when both Covey and the keeper are killed, so that neither can end it."""
+    keeper = Keeper(str(tmp_path), "test")
+    keeper.start(["sh", "-c", "sleep 600 & printf '%s\\n' $$ $! > pids; wait"], str(tmp_path), os.environ)
+    program, child = pids(tmp_path / "pids", 2)
+    psutil.Process(program).parent().kill()
+    until(lambda: not (alive(program) or alive(child)))
+    keeper.close()
 
 
 def test_a_run_that_is_always_killed_is_a_crash_and_is_kept(build, tmp_path):

@@ -53,6 +53,19 @@ def test_a_printed_result_with_no_header(build):
     assert model(points(0.1)).outputs.tolist() == [[0.1, 2, 3]]
 
 
+def test_a_deck_on_standard_input(build, tmp_path):
+    (tmp_path / "deck.in").write_text("y\n1\n{{ a }}\n3\n")
+    keys = {"templates": {"deck": "deck.in"}, "stdin": "deck", "result": "stdout.txt"}
+    assert build(experiment(tmp_path, command=["cat"], **keys))(points(5)).outputs.tolist() == [[1, 5, 3]]
+
+
+def test_an_old_result_in_a_copied_folder_is_not_read(build, tmp_path):
+    (tmp_path / "case").mkdir()
+    (tmp_path / "case/out.csv").write_text("y\n1\n2\n3\n")
+    runs = build(shell(": {{ a }}", tmp_path, files=["case"], result="case/out.csv"))(points(1))
+    assert "wrote no" in runs.message
+
+
 def test_a_template_can_be_the_program(build, tmp_path):
     (tmp_path / "run.in").write_text(f"#!/bin/sh\n{LINE}")
     model = build(experiment(tmp_path, command=["./run"], templates={"run": "run.in"}, result="out.csv"))
@@ -144,11 +157,20 @@ def test_good_and_infeasible_runs_leave_nothing(build, tmp_path, monkeypatch):
     assert descendants() <= before
 
 
-@pytest.mark.parametrize(("scratch", "words"), [("$NO_SUCH_DISK/a", "is not set"), ("file/a", "cannot make")])
+@pytest.mark.parametrize(
+    ("scratch", "words"), [("$NO_SUCH_DISK/a", "is not set"), ("file/a", "cannot make a scratch")]
+)
 def test_a_bad_scratch_folder_is_bad_input(build, tmp_path, scratch, words):
     (tmp_path / "file").touch()
-    with pytest.raises(InputError, match=f"experiments.e.scratch: .*{words}"):
+    with pytest.raises(InputError, match=f"experiments.e.*{words}"):
         build(shell(LINE, tmp_path, scratch=scratch))(points(1))
+
+
+def test_a_script_with_no_interpreter_is_bad_input(build, tmp_path):
+    (tmp_path / "sim").write_text("echo this needs a shell")
+    (tmp_path / "sim").chmod(0o755)
+    with pytest.raises(InputError, match=r"cannot start a run .*Exec format error"):
+        build(experiment(tmp_path, command=["./sim", "{{ a }}"], result="out.csv"))(points(1))
 
 
 @pytest.mark.parametrize(("retries", "status"), [(1, Status.ERROR), (2, Status.OK)])

@@ -82,6 +82,7 @@ def program(folder, **keys):
         ({"result": None}, '"result" is missing'),
         ({"result": "../out.csv"}, "inside the folder"),
         ({"result": "deck"}, "already taken"),
+        ({"stdin": "deck.in"}, "none of the templates"),
         ({"inputs": "/x.csv"}, "inside the folder"),
         ({"inputs": "deck/x.csv"}, "is a file"),
         ({"templates": {"deck": "dek.in"}}, 'Did you mean "deck.in"'),
@@ -109,6 +110,13 @@ def test_the_source_follows_contents_and_not_the_folder(folder, tmp_path, name):
     assert program(moved).source == program(folder).source
     (moved / name).write_text("{{ a }} \n")
     assert program(moved).source != program(folder).source
+
+
+def test_a_log_in_the_job_s_folder_is_not_source(folder):
+    command = ["sh", "{job_dir}/sim.sh", "{job_dir}/runs.log"]
+    before = program(folder, command=command).source
+    (folder / "runs.log").write_text("one run")
+    assert program(folder, command=command).source == before
 
 
 def test_notes_tell_of_rounding_and_of_a_file_left_behind(folder):

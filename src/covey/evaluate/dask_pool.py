@@ -57,6 +57,7 @@ class DaskPool:
         self._observations = [experiment.observations for experiment in experiments]
         self._name = f"covey-{uuid.uuid4().hex}"
         self._threads = 0
+        self._depth = 1  # tasks on the cluster for each thread
         self._open: set[Task] = set()  # all that have no result yet
         self._waiting: deque[Task] = deque()  # this and the next belong to the event loop
         self._flying: set[asyncio.Task[None]] = set()
@@ -103,6 +104,7 @@ class DaskPool:
     def _connect(self, keys: DaskKeys | None, folder: Path, stack: ExitStack) -> Any:
         assert keys is not None, "either keys or a client"
         if keys.workers is not None:
+            self._depth = 2  # its threads share one queue, so a task in hand holds up nothing
             return stack.enter_context(local_cluster(keys.workers))
         if keys.slurm is not None:
             from covey.evaluate.dask_slurm import SlurmWorkers
@@ -174,7 +176,7 @@ class DaskPool:
 
     def _launch(self, *tasks: Task) -> None:
         self._waiting.extend(tasks)
-        while self._waiting and len(self._flying) < self.width and not self._closed.is_set():
+        while self._waiting and len(self._flying) < self._depth * self.width and not self._closed.is_set():
             task = self._waiting.popleft()
             if not task.future.done():
                 flight = self._loop.create_task(self._fly(task))

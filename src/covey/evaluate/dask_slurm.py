@@ -16,7 +16,7 @@ from typing import Any
 import dask
 from dask.utils import parse_bytes
 from dask_jobqueue.slurm import SLURMCluster, SLURMJob
-from distributed import SchedulerPlugin
+from distributed import SchedulerPlugin, Status
 
 from covey.errors import CoveyError, InputError
 from covey.evaluate.dask_cluster import CLOSE, HTTP_ADDRESS, client_of
@@ -30,7 +30,7 @@ log = logging.getLogger("covey")
 
 
 class WorkerJob(SLURMJob):  # type: ignore[misc]
-    """Mends two things in dask-jobqueue's job: unquoted paths, and variables that sbatch passes on."""
+    """dask-jobqueue's job, with its paths quoted and a clean environment."""
 
     def __init__(self, *arguments: Any, security: Any = None, **options: Any) -> None:
         if security:
@@ -45,6 +45,10 @@ class WorkerJob(SLURMJob):  # type: ignore[misc]
         if "OMP_NUM_THREADS" not in os.environ:
             del environment["OMP_NUM_THREADS"]  # the script sets it to cores_per_worker
         return await self._call([self.submit_command, "--parsable", script], env=environment)
+
+    async def close(self) -> None:
+        """The job has ended, or was cancelled together with the others."""
+        self.status = Status.closed
 
 
 class Roll(SchedulerPlugin):  # type: ignore[misc]
@@ -110,7 +114,8 @@ class SlurmWorkers:
     async def _replace(self, names: list[str]) -> None:
         for name in names:
             self._cluster.worker_spec.pop(name)
-            self._cluster.workers.pop(name, None)
+            if name in self._cluster.workers:
+                await self._cluster.workers.pop(name).close()
         while len(self._cluster.worker_spec) < self._jobs:
             self._cluster.worker_spec.update(self._cluster.new_worker_spec())
         await self._cluster
@@ -129,9 +134,7 @@ class SlurmWorkers:
         jobs = [job.job_id for job in list(self._cluster.workers.values()) if job.job_id]
         if jobs:
             _ask(["scancel", *jobs], CLOSE)
-        self._cluster.workers.clear()
-        # Dask asserts on closing that every job it made is closed, which dask-jobqueue never records.
-        with suppress(TimeoutError, AssertionError):
+        with suppress(TimeoutError):
             self._cluster.close(timeout=CLOSE)
 
 

@@ -26,8 +26,7 @@ class Models(WorkerPlugin):  # type: ignore[misc]
         self._pickled = b""
 
     async def teardown(self, worker: Any) -> None:
-        for model in self.models:
-            await asyncio.to_thread(model.close)
+        await asyncio.gather(*(asyncio.to_thread(model.close) for model in self.models))
 
 
 class Lease(SchedulerPlugin):  # type: ignore[misc]

@@ -74,7 +74,7 @@ class Keeper:
     def __init__(self, scratch: str, place: str, handed: Sequence[int] = ()) -> None:
         """`handed` are file descriptors for the first process to inherit."""
         self._connection, theirs = Pipe()
-        self._running: int | None = None
+        self._place = place
         self.closed = False
         with theirs:
             descriptors = [theirs.fileno(), *handed]
@@ -95,7 +95,7 @@ class Keeper:
         folder = self._receive()
         if isinstance(folder, OSError):
             self._process.wait()
-            raise InputError(f"{place}: cannot make a folder in {scratch}: {folder.strerror}.")
+            raise InputError(f"{place}: cannot make a scratch folder in {scratch}: {folder.strerror}.")
         self.folder = Path(folder)
 
     @property
@@ -107,14 +107,10 @@ class Keeper:
         arguments: Sequence[str],
         folder: str,
         environment: Mapping[str, str],
-        outputs: Sequence[str] = (),
+        streams: Sequence[str] = (),
     ) -> None:
-        """`outputs` are files for standard output and error; without them both go to Covey's error."""
-        self._send((list(arguments), folder, dict(environment), list(outputs)))
-        answer = self._receive()
-        if isinstance(answer, OSError):
-            raise answer
-        self._running = answer
+        """`streams` are files for standard input, output and error. By default it prints to Covey's error."""
+        self._send((list(arguments), folder, dict(environment), list(streams)))
 
     def wait(self, timeout: float | None, final: bool) -> Ending:
         """Wait until the process and all that it started have ended.
@@ -124,8 +120,10 @@ class Keeper:
         if not readable(self._connection, timeout):
             self.stop()
             return Ending(Status.TIMEOUT, f"did not finish within {timeout:g} s")
-        code, signalled = self._receive()
-        self._running = None
+        answer = self._receive()
+        if isinstance(answer, OSError):
+            raise InputError(f"{self._place}: cannot start a run on {os.uname().nodename}: {answer}.")
+        code, signalled = answer
         # A shell reports its child's signal as 128 and the number.
         number = -code if code < 0 else code - 128
         if code < 0:
@@ -144,7 +142,6 @@ class Keeper:
         """End the process now."""
         self._send(None)
         self._receive()
-        self._running = None
 
     def hang_up(self) -> None:
         """Tell the keeper to end, and wake the thread that waits for it. Safe from any thread."""
@@ -155,11 +152,7 @@ class Keeper:
     def close(self) -> None:
         self.hang_up()
         with suppress(subprocess.TimeoutExpired):  # a run stuck in the kernel must not hold up a stop
-            if self._process.wait(2) != 0:  # the keeper was killed, so its work falls to us
-                if running := self._running:
-                    self._running = None
-                    with suppress(OSError):
-                        os.killpg(running, signal.SIGKILL)
+            if self._process.wait(2) != 0:  # the keeper was killed before it could do this
                 shutil.rmtree(self.folder, ignore_errors=True)
 
     def _send(self, message: object) -> None:

@@ -8,11 +8,12 @@ Run as a script, with the standard library only, so that it starts quickly.
 
     Covey sends                                   The keeper answers
     (on starting it)                              its folder, or an OSError
-    (arguments, folder, environment, outputs)     the process id, or an OSError; then (code, signalled)
+    (arguments, folder, environment, streams)     (exit code, whether the keeper was signalled), or an OSError
     None, to end a run early
 """
 
 import ctypes
+import fcntl
 import os
 import shutil
 import signal
@@ -40,8 +41,13 @@ class Keeper:
         for number in (*JOB_SIGNALS, signal.SIGCHLD):
             signal.signal(number, self.note)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        # Should the keeper itself be killed, this pipe loses its writer, and the kernel then signals
+        # the process group that owns the reading end (fcntl(2), F_SETSIG).
+        self.lifeline, _ = os.pipe()
         if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+            fcntl.fcntl(self.lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(self.lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
     def note(self, number: int, _: object) -> None:
         self.signalled |= number != signal.SIGCHLD
@@ -60,27 +66,31 @@ class Keeper:
             if self.called() and (request := self.covey.recv()):
                 self.run(*request)
 
-    def run(self, arguments: list[str], folder: str, environment: dict[str, str], outputs: list[str]) -> None:
+    def run(self, arguments: list[str], folder: str, environment: dict[str, str], streams: list[str]) -> None:
         self.signalled = False
         try:
             with ExitStack() as stack:
-                out, err = [stack.enter_context(open(path, "wb")).fileno() for path in outputs] or (2, 2)
+                files = [stack.enter_context(open(*each)) for each in zip(streams, "rww", strict=False)]
+                stdin, stdout, stderr = files or (sys.stdin, sys.stderr, sys.stderr)
                 process = subprocess.Popen(
                     arguments,
                     cwd=folder,
                     env=environment,
-                    stdout=out,
-                    stderr=err,
-                    pass_fds=self.handed,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                    pass_fds=[self.lifeline, *self.handed],
                     start_new_session=True,
                 )
         except OSError as error:
             self.covey.send(error)
             return
-        try:
+        finally:
             while self.handed:
                 os.close(self.handed.pop())
-            self.covey.send(process.pid)
+        try:
+            with suppress(OSError):
+                fcntl.fcntl(self.lifeline, fcntl.F_SETOWN, -process.pid)
             while process.poll() is None and not self.called():
                 pass
         finally:

@@ -80,7 +80,7 @@ class ProgramModel:
 
     def _evaluate(self, point: Vector) -> Runs:
         experiment, scratch = self._experiment, self._site.scratch
-        start = partial(Keeper, scratch, f"{experiment.place}.scratch")
+        start = partial(Keeper, scratch, experiment.place)
         outputs = np.zeros(experiment.observations)
         runs = graded(experiment, outputs[None])
         for part in self._parts:
@@ -101,12 +101,11 @@ class ProgramModel:
         folder = keeper.folder / f"run-{next(_serial)}"
         try:
             self._furnish(folder, values, part)
-            environment = {**site.environment, "PWD": str(folder)}
-            keeper.start(arguments, str(folder), environment, [str(folder / STDOUT), str(folder / STDERR)])
         except OSError as error:
-            raise InputError(
-                f"{experiment.place}: cannot start {arguments[0]} on {os.uname().nodename}: {error}."
-            ) from None
+            where = os.uname().nodename
+            raise InputError(f"{experiment.place}: cannot fill a run's folder on {where}: {error}.") from None
+        streams = [str(folder / name) for name in (program.stdin or os.devnull, STDOUT, STDERR)]
+        keeper.start(arguments, str(folder), {**site.environment, "PWD": str(folder)}, streams)
         runs = self._outcome(keeper.wait(experiment.timeout, final), folder, part, outputs)
         if runs.failed[0]:
             note = f"{experiment.place}: {runs.message}\n\n{shlex.join(arguments)}\n\n"
@@ -120,6 +119,8 @@ class ProgramModel:
         folder.mkdir()
         for name, source in program.files.items():
             (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
+            for inner, _, _ in os.walk(folder / name):
+                os.chmod(inner, 0o700)  # a copy of a read-only folder could be neither used nor removed
         for name, source in program.links.items():
             (folder / name).symlink_to(source)
         texts = {name: template.render(values) for name, template in program.templates.items()}
@@ -128,6 +129,7 @@ class ProgramModel:
         for name in (*texts, program.result):
             if "/" in name:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).unlink(missing_ok=True)  # a copied folder may hold an old result
         for name, text in texts.items():
             (folder / name).write_bytes(text.encode(errors="surrogateescape"))
             if text.startswith("#!"):

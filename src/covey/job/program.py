@@ -1,12 +1,13 @@
 """An external program as a model: its keys in a job file, checked before anything runs."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -15,10 +16,10 @@ from pydantic import Field
 from covey.errors import InputError, suggest
 from covey.job.keys import Keys
 from covey.job.table import Table
-from covey.job.template import Sizes, Slot, Template, parse_template
+from covey.job.template import Sizes, Slot, Template, expand, expand_in, parse_template, rounding_notes
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
-VARIABLE = re.compile(r"(?<![{$])\{(\w+)\}(?!\})")
+SCRIPT = re.compile(r"[\w./-]+\.(py|sh|bash|csh|awk|pl|rb|R|r|jl|m|lua|tcl|js|jar)")
 
 
 class ProgramKeys(Keys):
@@ -27,6 +28,7 @@ class ProgramKeys(Keys):
     files: list[str] = Field(default_factory=list)  # copied into the run's folder
     links: list[str] = Field(default_factory=list)  # linked there, for what is large and only read
     inputs: str | None = None
+    stdin: str | None = None  # the file in the run's folder to give as standard input
     result: str | None = None
     result_columns: dict[str, str] | list[str] | None = None
     interpolate: str | None = None  # the column that is the abscissa of both the data and the result
@@ -43,6 +45,7 @@ class Program:
     files: Mapping[str, Path]
     links: Mapping[str, Path]
     inputs: str | None
+    stdin: str | None
     result: str
     result_columns: dict[str, str] | list[str] | None
     interpolate: str | None
@@ -91,13 +94,8 @@ def load_program(
         parse_template(word, f"{place}.command", offered, words=words, numbered=False)
         for word in keys.command
     ]
-    command = [_expanded(word, folder, f"{place}.command") for word in parsed]
+    command = [expand_in(word, folder, f"{place}.command") for word in parsed]
     command[0] = Template((_executable(command[0], folder, placed, keys, f"{place}.command"),))
-
-    for word in keys.command[1:]:
-        # A plain path must exist; a longer argument, such as a script for sh -c, is the program's affair.
-        if named := re.fullmatch(r"\{job_dir\}/([\w./-]+)", word):
-            _found(folder, named[1], f"{place}.command")
 
     slots = [slot for template in (*command, *templates.values()) for slot in template.slots]
     inferred = frozenset(sizes if free is None else free)
@@ -110,20 +108,21 @@ def load_program(
         files=files,
         links=links,
         inputs=keys.inputs,
+        stdin=keys.stdin,
         result=keys.result,
         result_columns=keys.result_columns,
         interpolate=keys.interpolate,
         per_row=keys.per_row,
         scratch=keys.scratch,
         environment={
-            name: _expand(value, folder, f"{place}.environment") for name, value in keys.environment.items()
+            name: expand(value, folder, f"{place}.environment") for name, value in keys.environment.items()
         },
         keep_slurm=keys.keep_slurm,
         folder=folder,
         reads=names.intersection(sizes),
         row_columns=names.difference(sizes),
-        source=_digest(keys, decks, [*files.values(), *links.values(), *_scripts(keys, folder)], place),
-        notes=(*_rounding_notes(slots, inferred), *_stray_file_notes(keys, folder, placed, place)),
+        source=_digest(keys, decks, folder, place),
+        notes=(*rounding_notes(slots, inferred), *_stray_file_notes(keys, folder, placed, place)),
     )
 
 
@@ -182,6 +181,9 @@ def _placed_names(keys: ProgramKeys, place: str) -> set[PurePosixPath]:
     for key, name in wanted:
         for parent in plain.intersection(PurePosixPath(name).parents):
             raise InputError(f'{place}.{key}: "{name}" cannot be made, because "{parent}" is a file.')
+    given = {PurePosixPath(name) for key, name in wanted if key != "result"}
+    if keys.stdin is not None and PurePosixPath(keys.stdin) not in given:
+        raise InputError(f'{place}.stdin: "{keys.stdin}" is none of the templates, files, links and inputs.')
     return set(taken)
 
 
@@ -205,22 +207,6 @@ def _is_text(table: Table, name: str) -> bool:
     return bool(table.column(name).dtype.kind not in "fiub")
 
 
-def _expand(text: str, folder: Path, place: str) -> str:
-    known = {"job_dir": str(folder), "python": sys.executable}
-
-    def value(found: re.Match[str]) -> str:
-        if hint := ("" if found[1] in known else suggest(found[1], ["job_dir"])):
-            raise InputError(f"{place}: there is no {found[0]}.{hint}")
-        return known.get(found[1], found[0])
-
-    return VARIABLE.sub(value, text)
-
-
-def _expanded(word: Template, folder: Path, place: str) -> Template:
-    parts = (_expand(part, folder, place) if isinstance(part, str) else part for part in word.parts)
-    return replace(word, parts=tuple(parts))
-
-
 def _executable(
     word: Template, folder: Path, placed: set[PurePosixPath], keys: ProgramKeys, place: str
 ) -> str:
@@ -234,7 +220,7 @@ def _executable(
     given = {Path(path).name: path for path in (*keys.files, *keys.links)}
     copied = relative.parts[0] in given if relative.parts else False
     if "/" not in name and not copied:
-        path = {key: _expand(value, folder, place) for key, value in keys.environment.items()}
+        path = {key: expand(value, folder, place) for key, value in keys.environment.items()}
         if find_executable(name, {**os.environ, **path}):
             return name
         if " " in name:
@@ -265,15 +251,6 @@ def _check_slot(slot: Slot, keys: ProgramKeys, table: Table, sizes: Sizes, free:
             slot.write(value)
 
 
-def _rounding_notes(slots: list[Slot], inferred: frozenset[str]) -> Iterator[str]:
-    rounded = {slot.name: slot for slot in slots if slot.name in inferred and not slot.whole and slot.rounds}
-    for slot in rounded.values():
-        yield (
-            f'{slot.place}: the format "{slot.format}" rounds "{slot.name}". '
-            "Without a format the program gets every digit."
-        )
-
-
 def _stray_file_notes(
     keys: ProgramKeys, folder: Path, placed: set[PurePosixPath], place: str
 ) -> Iterator[str]:
@@ -290,28 +267,34 @@ def _stray_file_notes(
             )
 
 
-def _scripts(keys: ProgramKeys, folder: Path) -> list[Path]:
-    """The files that the command names through the job's folder."""
+def _scripts(keys: ProgramKeys, folder: Path, place: str) -> list[Path]:
+    """The code that the command names in the job's folder. Its other files may be logs, which change."""
     first, *_ = words = keys.command or [""]
-    names = [word.partition("{job_dir}/")[2] for word in words]
+    names = [word.removeprefix("{job_dir}/") for word in words if word.startswith("{job_dir}/")]
     if "/" in first and not first.startswith(("/", "{")):
         names.append(first)
-    return [folder / name for name in names if os.path.isfile(folder / name)]
+    return [
+        _found(folder, name, place)
+        for name in names
+        if SCRIPT.fullmatch(name) or (os.path.isfile(folder / name) and os.access(folder / name, os.X_OK))
+    ]
 
 
-def _digest(keys: ProgramKeys, decks: Mapping[str, str], paths: list[Path], place: str) -> str:
-    """Of contents and of names as typed, so that moving the job's folder changes nothing."""
-    settings = (keys.command, keys.inputs, keys.result, keys.result_columns, keys.interpolate, keys.per_row)
-    digest = hashlib.sha256(
-        ascii((settings, sorted(decks.items()), sorted(keys.environment.items()))).encode()
-    )
-    for top in paths:
+def _digest(keys: ProgramKeys, decks: Mapping[str, str], folder: Path, place: str) -> str:
+    """Of contents and of names as typed, so that moving the job's folder changes nothing.
+
+    Links count by size alone, since they may be too large for every rank to read.
+    """
+    settings = keys.model_dump(include={*ProgramKeys.model_fields} - {"scratch", "keep_slurm"})
+    digest = hashlib.sha256(json.dumps([settings, decks], sort_keys=True).encode())
+    links = [folder / name for name in keys.links]
+    for top in [*(folder / name for name in keys.files), *_scripts(keys, folder, f"{place}.command"), *links]:
         for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
             if path.is_file() and "__pycache__" not in path.relative_to(top).parts:
-                digest.update(os.fsencode(path.relative_to(top.parent)))
+                digest.update(b"%b %d" % (bytes(path.relative_to(top.parent)), path.stat().st_size))
                 try:
                     with path.open("rb") as file:
-                        digest.update(hashlib.file_digest(file, "sha256").digest())
+                        digest.update(b"" if top in links else hashlib.file_digest(file, "sha256").digest())
                 except OSError as error:
                     raise InputError(f"{place}: cannot read {path}: {error.strerror}.") from None
     return digest.hexdigest()

@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ Sizes = Mapping[str, int | None]  # the names on offer; None for a scalar
 PLACEHOLDER = re.compile(r'\{\{[ \t]*("\{\{"|[^\W\d][^{}\n]*?)[ \t]*\}\}')
 UNCLOSED = re.compile(r"\{\{[ \t]*([^\W\d]\w*)")
 PARTS = re.compile(r"(?P<name>.*?)\s*(?:\[(?P<index>[^\]]*)\])?\s*(?::(?P<format>.*))?")
+VARIABLE = re.compile(r"(?<![{$])\{(\w+)\}(?!\})")
 LITERAL_BRACES = '"{{"'
 
 
@@ -90,6 +93,32 @@ def parse_template(
         parts.append(piece)
         line += piece.count("\n")
     return Template(tuple(parts))
+
+
+def expand(text: str, folder: Path, place: str) -> str:
+    """Fill in {job_dir} and {python}. Other words in braces are the program's own, as in awk."""
+    known = {"job_dir": str(folder), "python": sys.executable}
+
+    def value(found: re.Match[str]) -> str:
+        if hint := ("" if found[1] in known else suggest(found[1], ["job_dir"])):
+            raise InputError(f"{place}: there is no {found[0]}.{hint}")
+        return known.get(found[1], found[0])
+
+    return VARIABLE.sub(value, text)
+
+
+def expand_in(word: Template, folder: Path, place: str) -> Template:
+    parts = (expand(part, folder, place) if isinstance(part, str) else part for part in word.parts)
+    return replace(word, parts=tuple(parts))
+
+
+def rounding_notes(slots: list[Slot], inferred: frozenset[str]) -> Iterator[str]:
+    rounded = {slot.name: slot for slot in slots if slot.name in inferred and not slot.whole and slot.rounds}
+    for slot in rounded.values():
+        yield (
+            f'{slot.place}: the format "{slot.format}" rounds "{slot.name}". '
+            "Without a format the program gets every digit."
+        )
 
 
 def _slot(inside: str, place: str, sizes: Sizes, words: frozenset[str]) -> Slot:
