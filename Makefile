@@ -1,6 +1,8 @@
-BIN := $(CURDIR)/.venv/bin
-export PATH := $(BIN):$(PATH)
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+# `make CONDA= PYTHON=python3.12 demo` uses venv and pip even where there is a conda tool.
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+PYTHON := python3
 
 .PHONY: demo test lint validate bench
 
@@ -24,15 +26,18 @@ bench: .venv/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # conda-forge has an MPI-enabled h5py. Without it, pip brings MPICH, and one rank writes the file.
-.venv/bin/python:
 ifeq ($(CONDA),)
-	python3 -m venv .venv
-else ifeq ($(notdir $(CONDA)),micromamba)
-	$(CONDA) create --yes --quiet --prefix ./.venv --file environment.yml
+CREATE = $(PYTHON) -m venv .venv
 else
-	MAMBA_ALWAYS_YES=true $(CONDA) env create --quiet --prefix ./.venv --file environment.yml
+CREATE = MAMBA_ALWAYS_YES=true CONDA_ALWAYS_YES=true "$(CONDA)" env create --quiet --prefix ./.venv --file environment.yml
 endif
 
-.venv/.ready: pyproject.toml | .venv/bin/python
+# This mark outlives a build that fails or is killed, so the next starts afresh. No other .venv is removed.
+UNFINISHED := build/venv-unfinished
+
+.venv/.ready: pyproject.toml
+	@if test -e $(UNFINISHED); then rm -rf .venv; fi
+	test -x $(BIN)/python || { mkdir -p build && touch $(UNFINISHED) && $(CREATE); }
 	$(BIN)/python -m pip install --quiet -e ".[test$$(test -d .venv/conda-meta || echo ,mpich)]"
-	touch $@
+	@rm -f $(UNFINISHED)
+	@touch $@

@@ -2,20 +2,33 @@
 
 import os
 import shutil
+import signal
+import subprocess
 import sys
+import time
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 from covey.errors import InputError
+from covey.runner.stop import SIGNALS
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # The innermost launcher comes first: under SLURM, mpiexec starts its own helpers with srun.
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID")
 UCX_HOOKS = "UCX_MEM_MMAP_HOOK_MODE"
-INSTALL = "Install an MPI library, or load your cluster's module, or `pip install mpich`."
+INSTALL = "Load your cluster's MPI module, or install MPICH here with `pip install mpich`."
+# By default Open MPI refuses more ranks than cores, and pins each rank, with all that it starts, to a core.
+OPEN_MPI_DEFAULTS = {
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",  # Open MPI 5
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",  # Open MPI 4
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+}
+PR_SET_PDEATHSIG = 1
 
 
 def _first(names: Sequence[str]) -> tuple[str, int]:
@@ -49,11 +62,29 @@ def load(module: str) -> Any:
         del os.environ[UCX_HOOKS]
 
 
-def _mpi() -> Any:
-    try:
-        return load("mpi4py.MPI")
-    except (ImportError, RuntimeError) as error:
-        raise InputError(f"MPI cannot be loaded: {str(error).splitlines()[0]}. {INSTALL}") from None
+def _launcher() -> str:
+    """Whose launcher started this process; empty if it is not one of these."""
+    marks = {"OMPI_COMM_WORLD_SIZE": "Open MPI", "MPI_LOCALNRANKS": "MPICH", "SLURM_STEP_NUM_TASKS": "SLURM"}
+    return marks.get(_first(list(marks))[0], "")
+
+
+def _refuse(message: str) -> NoReturn:
+    """Open MPI's launcher ends all ranks when one fails, so the others wait for rank 0 to speak."""
+    if launcher_rank() and _launcher() == "Open MPI":
+        time.sleep(20)
+        print(f"covey: rank {launcher_rank()}: {message}", file=sys.stderr)
+    raise InputError(message) from None
+
+
+def _mismatch(library: str) -> str:
+    variable, expected = _first(SIZE_VARIABLES)
+    fix = f"Use the mpiexec that came with {library}; for `covey run -n`, put its folder first on the PATH."
+    if _launcher() == "SLURM":
+        fix = f"Use `srun --mpi={'pmix' if library == 'Open MPI' else 'pmi2'}`, or see `srun --mpi=list`."
+    return (
+        f"the launcher ({variable}={expected}) does not match the MPI library, {library}, "
+        f"so each process would run the whole job alone. {fix}"
+    )
 
 
 def join_launcher() -> Any:
@@ -62,33 +93,69 @@ def join_launcher() -> Any:
         return None
     # Where ranks outnumber cores, MPICH's waits inside HDF5 would spin for whole time slices.
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
-    import mpi4py
+    try:
+        import mpi4py
 
-    mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
-    mpi, (variable, expected) = _mpi(), _first(SIZE_VARIABLES)
+        mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+        mpi = load("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:
+        _refuse(f"MPI cannot be loaded: {str(error).splitlines()[0]}. {INSTALL}")
     library = mpi.get_vendor()[0]
-    # MPICH aborts when it starts under Open MPI's launcher, so that case is caught first.
-    if variable != "OMPI_COMM_WORLD_SIZE" or "MPICH" not in library:
-        if not mpi.Is_initialized():
+    # Started under the other's mpiexec, either library aborts or prints warnings of its own.
+    if _launcher() == ("MPICH" if library == "Open MPI" else "Open MPI"):
+        _refuse(_mismatch(library))
+    if not mpi.Is_initialized():
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "suspicious MPI execution environment")  # judged below
             mpi.Init_thread()
-        if expected in (0, mpi.COMM_WORLD.Get_size()):
-            return mpi.COMM_WORLD
-    fix = f"Use the mpiexec that came with {library}, or `covey run -n {expected}`."
-    if variable == "SLURM_STEP_NUM_TASKS":
-        fix = f"Use `srun --mpi={'pmix' if library == 'Open MPI' else 'pmi2'}`, or see `srun --mpi=list`."
-    raise InputError(
-        f"the launcher started {expected} processes ({variable}), but it does not match the MPI library, "
-        f"{library}, so each would run the whole job alone. {fix}"
+    if _first(SIZE_VARIABLES)[1] not in (0, mpi.COMM_WORLD.Get_size()):
+        _refuse(_mismatch(library))
+    return mpi.COMM_WORLD
+
+
+def _end_with(parent: int) -> None:
+    """Have Linux send this process SIGTERM when its parent dies (prctl(2))."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _supervise(words: list[str]) -> int:
+    """Run Open MPI's mpiexec, which kills its ranks on SIGTERM or SIGINT but passes on SIGUSR1.
+
+    It gets a session of its own, so that Ctrl-C reaches only this process.
+    """
+    asked: list[int] = []
+    for number in SIGNALS:
+        signal.signal(number, lambda number, _: asked.append(number))
+    parent = os.getpid()
+    launcher = subprocess.Popen(
+        words,
+        env=OPEN_MPI_DEFAULTS | dict(os.environ),
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: _end_with(parent),
     )
+    told = 0
+    while (code := launcher.poll()) is None:
+        if len(asked) > told:
+            told += 1
+            launcher.send_signal(signal.SIGUSR1)
+        time.sleep(0.05)
+    return code if code >= 0 else 128 - code
 
 
 def relaunch(ranks: int, arguments: Sequence[str]) -> NoReturn:
-    """Become the mpiexec of this Python's environment, running the same command."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    """Run the same command under the mpiexec beside this Python, or else the first on the PATH."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     launcher = shutil.which("mpiexec", path=path) or shutil.which("mpirun", path=path)
     if launcher is None:
         raise InputError(f"-n needs mpiexec, which is not on the PATH. {INSTALL}")
-    # Open MPI refuses more ranks than cores unless it is told.
-    os.environ.setdefault("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
-    os.environ.setdefault("OMPI_MCA_rmaps_base_oversubscribe", "1")
-    os.execv(launcher, [launcher, "-n", str(ranks), sys.executable, "-P", "-m", "covey", *arguments])
+    words = ["-n", str(ranks), sys.executable, "-P", "-m", "covey", *arguments]
+    version = subprocess.run([launcher, "--version"], stdin=subprocess.DEVNULL, capture_output=True).stdout
+    if b"open-mpi" in version:
+        sys.exit(_supervise([launcher, *words]))
+    os.execv(launcher, [launcher, *words])
