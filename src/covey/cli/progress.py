@@ -44,8 +44,8 @@ def _words(update: Update) -> tuple[str, str, float | None]:
         figures.append(f"acceptance {state.acceptance:.0%}")
     if state.diagnostics and isfinite(state.diagnostics.worst_rhat):
         figures.append(f"R-hat {state.diagnostics.worst_rhat:.3f}, ESS {state.diagnostics.least_ess:,.0f}")
-    if 0 < state.progress < 1:
-        figures.append(f"{duration(update.seconds * (1 / state.progress - 1))} left")
+    if update.seconds_left:
+        figures.append(f"{duration(max(update.seconds_left, 2.0))} left")
     return f"{state.sampler} {state.phase}", ", ".join(figures), state.progress or None
 
 

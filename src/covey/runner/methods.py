@@ -32,7 +32,7 @@ class Update:
     method: str
     state: State | None
     evaluations: int
-    seconds: float
+    seconds_left: float | None
 
 
 class Methods:
@@ -42,12 +42,19 @@ class Methods:
         self._history: History | None = None
         self._state: State | None = None
         self._method, self._began = "", perf_counter()
+        self._base: tuple[float, int, float] | None = None  # progress, runs and time, when progress began
 
     def update(self) -> Update:
-        runs = self._ensemble.evaluations + self._ensemble.runs_in_hand
-        return Update(
-            self._method, self._state if self._method == "mcmc" else None, runs, perf_counter() - self._began
-        )
+        made, state = self._ensemble.evaluations, self._state if self._method == "mcmc" else None
+        runs, left = made + self._ensemble.runs_in_hand, None
+        if state and (not self._base or state.progress == 0 or state.progress < self._base[0]):
+            if not self._base or self._base[1] != made:
+                self._base = state.progress, made, perf_counter()
+        elif state and self._base and state.progress > self._base[0] and made > self._base[1]:
+            progress, before, since = self._base
+            to_go = (made - before) * (1 - state.progress) / (state.progress - progress) - (runs - made)
+            left = max(to_go, 0.0) * (perf_counter() - since) / (runs - before)
+        return Update(self._method, state, runs, left)
 
     def _begin(self, method: str) -> None:
         cost = self.checkpoint.costs.get(method, Cost())

@@ -21,7 +21,8 @@ class Post:
         self.handlers: dict[str, Callable[..., None]] = {"wake": lambda: None}
         self.ticks: list[Callable[[], None]] = []  # called at every turn of a wait
         self.overslept = 0.0  # the longest that another thread has held the interpreter
-        self._queue: queue.SimpleQueue[tuple[int, str, tuple[Any, ...]]] = queue.SimpleQueue()
+        # Not SimpleQueue: before Python 3.13, its `get` blocks for ever if the timeout lapses at the wrong moment.
+        self._queue: queue.Queue[tuple[int, str, tuple[Any, ...]]] = queue.Queue()
         self._sending: list[Any] = []
         self._receiving: list[Any] = []
 
