@@ -146,6 +146,19 @@ def funnel(rng):
 
 
 @posterior
+def underdetermined(rng):
+    """More parameters than observations, so the fit can be perfect and the noise level zero."""
+    design = rng.normal(size=(7, 10))
+    y, grid = design @ rng.normal(size=10) + rng.normal(size=7), np.geomspace(1e-5, 12, 4000)
+    strengths, axes = np.linalg.eigh(design @ design.T)
+    variances = strengths + grid[:, None] ** 2
+    logs = -0.5 * ((y @ axes) ** 2 / variances + np.log(variances)).sum(axis=1) - grid**2 / 8
+    answer = {"s": summary(grid, np.exp(logs) * grid)}
+    parameters = {"k": normal(0.0, 1.0, size=10), "s": normal(0.0, 2.0, lower=0)}
+    return parameters, lambda p, x: p["k"] @ design.T, {"y": y}, {"sd": "s"}, answer
+
+
+@posterior
 def ring(rng):
     grid = np.linspace(-1.2, 1.2, 1201)
     answer = on_grid(

@@ -40,8 +40,9 @@ class Adaptation:
     rate: float = 0.0  # effective draws for each kept draw of a chain, when last judged
     moves: float = 0.0  # the acceptance rate times the kept draws
     visits: Vector | None = None  # kept draws in each basin
-    length: float = 0.0  # of a local step, once those are in use
-    settling: int = 0  # blocks left in which to adjust that
+    audited: bool = False
+    lengths: Vector | None = None  # of each kind of local step, once those are in use
+    settling: int = 0  # blocks left in which to adjust them
 
     @property
     def sampler(self) -> str:

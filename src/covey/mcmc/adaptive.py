@@ -13,17 +13,18 @@ import numpy as np
 from covey.mcmc import choice, local, schedule, survey, verdict
 from covey.mcmc.adaptation import Adaptation, packed
 from covey.mcmc.blocks import Block, Leg
-from covey.mcmc.choice import LAPLACE, METROPOLIS, SURROGATE, TRANSPORT
+from covey.mcmc.choice import LAPLACE, METROPOLIS, REHEARSED, TRANSPORT
 from covey.mcmc.pooling import Moments, pool
 from covey.mcmc.proposal import Proposal
+from covey.mcmc.rehearsal import tune_surrogate
 from covey.mcmc.schedule import runs_left
 from covey.mcmc.state import Sampling, State
 from covey.mcmc.trials import Sample, Tally, Trial, pooled
-from covey.mcmc.tuning import tune_surrogate, tune_transport
+from covey.mcmc.tuning import tune_transport
 from covey.problem.seams import Evaluator, stream
 
 TRIALS_KEPT = 2  # before the current one
-SETTLING_BLOCKS = 6
+SETTLING_BLOCKS = 2
 
 
 def step(sampling: Sampling, state: State) -> State:
@@ -31,7 +32,7 @@ def step(sampling: Sampling, state: State) -> State:
         state = _step(sampling, state)
         inner: Adaptation = state.inner
         # The size is stored, so that an interrupted block is replayed whatever the limits have become.
-        if not (state.done or inner.block or survey.due(sampling, inner.survey)):
+        if not (state.done or inner.block or survey.due(sampling, inner)):
             block = schedule.block(sampling, inner)
             state = (
                 replace(state, inner=replace(inner, block=block)) if block else verdict.spent(sampling, state)
@@ -44,7 +45,7 @@ def _step(sampling: Sampling, state: State) -> State:
         return survey.first_survey(sampling, state)
     inner: Adaptation = state.inner
     if not inner.block:
-        if survey.due(sampling, inner.survey):
+        if survey.due(sampling, inner):
             return survey.further_survey(sampling, state)
         return verdict.judged(sampling, state) if sampling.history.count else state  # the run was continued
     if inner.block * inner.stride * sampling.settings.chains > runs_left(sampling):  # the limit was lowered
@@ -52,16 +53,20 @@ def _step(sampling: Sampling, state: State) -> State:
     legs = _run(sampling, state)
     state = replace(state, chains=tuple(leg.chain for leg in legs), inner=replace(inner, block=0))
     if inner.settling:
+        lengths = np.exp(np.mean([np.log(leg.lengths) for leg in legs if leg.lengths is not None], axis=0))
         state = _traced(sampling, state, legs)
-        length = local.adjusted(inner.length, state.acceptance)
-        return replace(state, inner=replace(state.inner, length=length, settling=inner.settling - 1))
+        return replace(state, inner=replace(state.inner, lengths=lengths, settling=inner.settling - 1))
     state = _learned(sampling, state, legs)
     if inner.way != LAPLACE or not _can_retune(sampling, inner):
         state = verdict.judged(sampling, _kept(sampling, state, legs))
     state = replace(state, inner=_scored(sampling, state.inner, first=inner.trial is None))
     if not state.done and (way := _better_way(sampling, state.inner)):
         state = verdict.bounded(sampling, state)
-        return state if state.done else _retuned(sampling, _traced(sampling, state, legs), way)
+        return (
+            state
+            if state.done
+            else _retuned(sampling, survey.followed(sampling, _traced(sampling, state, legs)), way)
+        )
     return state
 
 
@@ -77,11 +82,16 @@ def _run(sampling: Sampling, state: State) -> list[Leg]:
     )
     sizes = inner.block, inner.stride, sampling.history.marks(inner.block), lessons
     block: Block | local.LocalBlock
-    if inner.way == METROPOLIS:
-        block = local.LocalBlock(problem, inner.proposal, *sizes, inner.length)
+    if inner.lengths is not None:
+        block = local.LocalBlock(problem, inner.proposal, *sizes, inner.lengths, bool(inner.settling))
     else:
         block = Block(
-            problem, inner.proposal, inner.sketcher, *sizes, inner.way == LAPLACE and not inner.trial
+            problem,
+            inner.proposal,
+            inner.sketcher,
+            *sizes,
+            inner.way == LAPLACE and not inner.trial,
+            not inner.trial,
         )
 
     def task(evaluate: Evaluator, index: int) -> Leg:
@@ -142,7 +152,7 @@ def _better_way(sampling: Sampling, inner: Adaptation) -> str | None:
         return METROPOLIS if choice.walk_again(problem, form, runs, settings.target_ess) else None
     options = choice.ways(problem, settings.sampler, bool(inner.sketcher.groups))
     if inner.way == LAPLACE:  # the chains have only now left their summits
-        return options[0]
+        return choice.first(problem, options)
     remaining = settings.target_ess / max(form.latest, 1e-9) - inner.trial.tally.count
     return choice.better(problem, inner.forms, inner.way, options, remaining, settings)
 
@@ -170,9 +180,12 @@ def _tuned(sampling: Sampling, state: State, way: str) -> Proposal:
         sample = pooled(problem.parameters, (*inner.earlier, inner.trial))
     if len(sample.lp) < 8:
         return inner.proposal
-    if way in (TRANSPORT, METROPOLIS):
+    if inner.way == METROPOLIS:  # the guides stay, and so must the basins that they belong to
+        mixture = replace(tune_transport(problem, mixture, sample).mixture, basins=mixture.basins)
+        return replace(inner.proposal, mixture=mixture)
+    if way == TRANSPORT or (way == METROPOLIS and (problem.vectorized or not inner.sketcher.groups)):
         return tune_transport(problem, mixture, sample)
-    return tune_surrogate(problem, inner.sketcher, mixture, sample, rng, guided=way == SURROGATE)
+    return tune_surrogate(problem, inner.sketcher, mixture, sample, rng, guided=way != REHEARSED)
 
 
 def _retuned(sampling: Sampling, state: State, way: str) -> State:
@@ -188,8 +201,13 @@ def _retuned(sampling: Sampling, state: State, way: str) -> State:
         inner.survey, inner.sketcher, way, sampling.ensemble.once(tune), inner.forms, inner.tries + 1
     )
     if way == METROPOLIS:
-        length = inner.length or min(1.0, 1.5 / size**0.5)
-        fresh = replace(fresh, stride=1 + size // 4, length=length, settling=SETTLING_BLOCKS)
+        lengths = np.full(2, min(1.0, 1.5 / size**0.5)) if inner.lengths is None else inner.lengths
+        fresh = replace(
+            fresh,
+            stride=2 if fresh.proposal.guides else 1 + size // 8,
+            lengths=lengths,
+            settling=SETTLING_BLOCKS,
+        )
     else:
         # Draws that would mostly be repeats are not worth keeping.
         stride = (

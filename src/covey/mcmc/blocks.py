@@ -27,6 +27,7 @@ class Leg:
     sample: Sample
     moves: float  # the acceptance rate times the draws
     visits: Vector  # draws in each basin
+    lengths: Vector | None = None  # of local steps, as this chain would have them
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Block:
     marks: Indices  # the draws whose outputs are wanted
     lessons: int  # runs that each chain should bring back, at most
     burning: bool = False  # the chains are at their summits, and are to leave whatever the weight there
+    arriving: bool = False  # the proposal is new to the chains
 
     def run(self, evaluate: Evaluator, chain: Chain, rng: np.random.Generator) -> Leg:
         widest = min(
@@ -48,13 +50,11 @@ class Block:
         edges = (np.arange(batches + 1) * self.draws // batches).tolist()
         if not self.problem.modelled.any():
             evaluate = evaluate.remembering()
-        legs = []
+        legs: list[Leg] = []
         with np.errstate(all="ignore"):
             for first, last in pairwise(edges):
                 marks = self.marks[(self.marks >= first) & (self.marks < last)] - first
-                legs.append(
-                    self._batch(evaluate, chain, rng, last - first, marks, -(-self.lessons // batches))
-                )
+                legs.append(self._batch(evaluate, chain, rng, last - first, marks, batches, not legs))
                 chain = legs[-1].chain
             tally = Tally.join([leg.tally for leg in legs])
         draws, lp, outputs = (
@@ -78,15 +78,18 @@ class Block:
         rng: np.random.Generator,
         draws: int,
         marks: Indices,
-        lessons: int,
+        batches: int,
+        first: bool,
     ) -> Leg:
         problem = self.problem
-        batch = self.proposal.propose(problem.parameters, rng, chain.point, draws * self.stride)
+        batch = self.proposal.propose(
+            problem.parameters, rng, chain.point, draws * self.stride, first and self.arriving
+        )
         points, heights = batch.points, batch.heights
         outputs = evaluate(points[1:]).outputs
         lp = np.append(chain.lp, problem.log_posterior(points[1:], outputs))
         log_weights = possible(lp - heights)
-        if self.burning:
+        if first and self.burning:
             log_weights[0] = -np.inf
         chosen, end = rotate(rng, log_weights, draws)
 
@@ -97,7 +100,7 @@ class Block:
             len(marks), problem.observations
         )
         good = 1 + np.flatnonzero(log_weights[1:] > -np.inf)
-        rows, copies = thin(rng, log_weights[good], np.ones(len(good)), lessons)
+        rows, copies = thin(rng, log_weights[good], np.ones(len(good)), -(-self.lessons // batches))
         rows = good[rows]
         sketches = self.sketcher.sketch(problem, points[rows], outputs[rows - 1])
         return Leg(

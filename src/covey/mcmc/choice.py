@@ -13,7 +13,7 @@ LAPLACE, TRANSPORT, REHEARSED, SURROGATE, METROPOLIS = (
     "metropolis",
 )
 
-SURROGATE_COST = 10.0  # of a proposal from a surrogate, in runs of a vectorized model
+SURROGATE_COST = 4.0  # of a proposal from a surrogate, in runs of a vectorized model
 BEST = 0.7  # the efficiency that a new proposal is hoped to reach, at most
 GAINS = (2.5, 1.6, 1.25, 1.0)  # hoped of another try, by how many tries in a row have gained nothing
 PROGRESS = 1.25  # the gain that counts as one
@@ -30,10 +30,10 @@ class Form:
     tries: int = 1
     stale: int = 0
 
-    def hope(self) -> float:
+    def hope(self, outlook: float) -> float:
         """The first few tries may be far from the posterior, and say little of the later ones."""
         gain = GAINS[min(self.stale, len(GAINS) - 1)]
-        return min(BEST, max(self.latest * gain, BEST * 0.4**self.tries if self.tries < 6 else 0.0))
+        return min(BEST, max(self.latest * gain, outlook * 0.3**self.tries))
 
 
 def tried(form: Form | None, efficiency: float) -> Form:
@@ -65,6 +65,20 @@ def ways(problem: Problem, sampler: str, surrogates: bool) -> tuple[str, ...]:
     return (TRANSPORT, SURROGATE) if problem.vectorized else (SURROGATE, TRANSPORT)
 
 
+def _hopes(problem: Problem, forms: dict[str, Form], options: tuple[str, ...]) -> dict[str, float]:
+    hopes = {}
+    for rank, way in enumerate(options):
+        # Learning a map from weighted runs grows hard with the number of parameters.
+        outlook = BEST * 0.6**rank / (1 + (way == TRANSPORT) * (problem.parameters.size / 15) ** 2)
+        hopes[way] = forms[way].hope(outlook) if way in forms else outlook
+    return hopes
+
+
+def first(problem: Problem, options: tuple[str, ...]) -> str:
+    hopes = _hopes(problem, {}, options)
+    return min(options, key=lambda way: cost(problem, way) / hopes[way])
+
+
 def better(
     problem: Problem,
     forms: dict[str, Form],
@@ -74,11 +88,11 @@ def better(
     settings: Settings,
 ) -> str | None:
     """The way to change to, if one should reach the target for less than the `remaining` runs of this one."""
-    hopes = {way: forms[way].hope() if way in forms else BEST * 0.6**i for i, way in enumerate(options)}
+    hopes = _hopes(problem, forms, options)
     if sum(form.tries for form in forms.values()) > MOST_TRIES:
         hopes = {current: forms[current].latest}
     # Below this, local steps do better than independent ones, whose rare large weights also mislead.
-    walking = 0.005 if problem.vectorized else max(0.005, 0.1 / problem.parameters.size)
+    walking = 0.005 if problem.vectorized else max(0.02, 0.1 / problem.parameters.size)
     if settings.sampler == "auto" and max(*hopes.values(), forms[current].latest) < walking:
         return METROPOLIS if remaining > settings.target_ess / walking else None
     prices = {way: cost(problem, way) / max(hope, 1e-9) for way, hope in hopes.items()}

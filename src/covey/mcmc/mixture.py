@@ -4,7 +4,6 @@ The defence (Hesterberg 1995) proposes what a fit cannot know of: wide tails abo
 with one parameter drawn afresh from its prior, which finds plateaus, and the prior itself.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from math import log
 
@@ -12,15 +11,14 @@ import numpy as np
 
 from covey.mcmc.coordinates import Coordinates
 from covey.mcmc.ladder import Ladder
-from covey.mcmc.transport import Transport, student_density
+from covey.mcmc.transport import Transport
 from covey.mcmc.weights import blend, log_sum, possible
 from covey.problem.arrays import Indices, Matrix, Vector, record
 from covey.problem.parameters import Parameters
 from covey.problem.priors import LOG_ROOT_TWO_PI, Prior
 
-WIDE, SWAPPED, PRIOR = 0.35, 0.5, 0.15  # the defence's shares
+WIDE, SWAPPED, PRIOR = 0.5, 0.4, 0.1  # the defence's shares
 LADDERS = 0.3  # of the defence, taken from the others if there are any
-WIDE_DF, WIDE_SCALE = 4.0, 1.4
 FLAT_SCALE = 10.0  # in sds, of the Cauchy that stands in for a flat prior
 
 
@@ -43,8 +41,9 @@ class Region:
         return self.outline.root / self.coordinates.slopes(self.centre)[:, None]
 
     @cached_property
-    def _wide(self) -> Transport:
-        return replace(self.outline, root=WIDE_SCALE * self.outline.root, df=WIDE_DF)
+    def _cover(self) -> list[tuple[Transport, float]]:
+        """The parts whose wide versions make the wide tails, with their shares. The outline is one."""
+        return [(self.outline, 0.4), *zip(self.parts, 0.6 * self.shares, strict=True)]
 
     def log_parts(self, free: Matrix) -> Matrix:
         """(part, point), with the shares, in free coordinates."""
@@ -62,23 +61,23 @@ class Region:
         log_slopes = np.log(self.coordinates.slopes(points)[:, bounded]).T
         z = outline.whiten(free)
         squares = np.einsum("ij,ij->j", z, z)
-        wide = student_density(squares / WIDE_SCALE**2, size, WIDE_DF) - size * log(WIDE_SCALE)
+        both = np.array([part.log_densities(free) for part, _ in self._cover])
+        fit = log_sum(both[1:, 0] + np.log(self.shares)[:, None])
+        wide = log_sum(both[:, 1] + np.log([[share] for _, share in self._cover]))
         # The Gaussian of the other parameters is the whole one over each parameter's conditional.
         firmness = np.linalg.norm(outline.inverse, axis=0)
         others = np.maximum(squares - ((outline.inverse / firmness).T @ z) ** 2, 1e-13 * squares)
         swaps = log_priors - 0.5 * others - np.log(firmness)[:, None]
         swaps[bounded] -= log_slopes
         swapped = log_sum(swaps) - log(size) - (size - 1) * LOG_ROOT_TWO_PI
-        logs = [log_sum(self.log_parts(free)), wide - outline.log_volume, swapped - outline.log_volume]
+        logs = [fit, wide, swapped - outline.log_volume]
         return possible(np.array(logs) + log_slopes.sum(axis=0))
 
-    def sample(self, rng: np.random.Generator, count: int) -> Matrix:
-        counts = rng.multinomial(count, self.shares)
-        free = [part.sample(rng, n) for part, n in zip(self.parts, counts, strict=True)]
+    def sample(self, rng: np.random.Generator, count: int, wide: bool = False) -> Matrix:
+        parts, shares = zip(*self._cover, strict=True) if wide else (self.parts, self.shares)
+        counts = rng.multinomial(count, np.divide(shares, np.sum(shares)))
+        free = [part.sample(rng, n, wide) for part, n in zip(parts, counts, strict=True) if n]
         return self.coordinates.to_user(np.concatenate(free))
-
-    def sample_wide(self, rng: np.random.Generator, count: int) -> Matrix:
-        return self.coordinates.to_user(self._wide.sample(rng, count))
 
     def sample_outline(self, rng: np.random.Generator, count: int) -> Matrix:
         z = rng.standard_normal((count, len(self.outline.mean)))
@@ -188,5 +187,7 @@ class Mixture:
                     rng.random(len(rows))
                 )
         pieces = [region.sample(rng, n) for region, n in zip(self.regions, fits, strict=True) if n]
-        pieces += [region.sample_wide(rng, n) for region, n in zip(self.regions, wides, strict=True) if n]
+        pieces += [
+            region.sample(rng, n, wide=True) for region, n in zip(self.regions, wides, strict=True) if n
+        ]
         return [*pieces, loose]

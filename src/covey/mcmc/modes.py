@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from covey.laplace.climb import Summit
+from covey.laplace.climb import Stop, Summit
 from covey.laplace.site import Site
 from covey.mcmc.coordinates import Coordinates
 from covey.mcmc.ladder import Ladder, ladders
@@ -38,7 +38,8 @@ class Mode:
             summit.point, summit.lp, principal(_precision(problem, summit)), tuple(ladders(problem, summit))
         )
         for ladder in mode.ladders:
-            if np.log(summit.point[ladder.index]) < ladder.log_level(np.array(0.002)):
+            bottom = ladder.log_level(np.array(0.002))
+            if summit.reason == Stop.CLIMBING or np.log(summit.point[ladder.index]) < bottom:
                 # The summit is down a funnel's neck, so the middle of the funnel stands for it.
                 point, root = ladder.middle()
                 point = point.clip(problem.parameters.lower, problem.parameters.upper)
@@ -102,9 +103,3 @@ def weighty(modes: list[Mode], margin: float = NEGLIGIBLE) -> list[Mode]:
     ranked = sorted(modes, key=lambda mode: -mode.log_mass)
     highest = max(modes, key=lambda mode: mode.lp)
     return [mode for mode in ranked if mode.log_mass > ranked[0].log_mass - margin or mode is highest]
-
-
-def unseen_share(modes: list[Mode]) -> float:
-    """Of the mass, in modes not yet found: Good and Turing's estimate, the share in those found only once."""
-    masses = np.exp(np.array([mode.log_mass for mode in modes]) - max(mode.log_mass for mode in modes))
-    return float(masses[[mode.hits == 1 for mode in modes]].sum() / masses.sum())

@@ -62,9 +62,26 @@ class Basis:
         return by_inputs.T
 
 
-def degrees(inputs: int, points: int) -> list[int]:
-    """Those worth trying with this many points."""
-    return [2] + [n for n in (3, 4) if comb(inputs + n, n) <= min(points / 2.5, MOST_HIGHER_TERMS)]
+@dataclass(frozen=True)
+class Shape:
+    degree: int  # of the products
+    crossed: int  # how many of the widest axes enter them
+    own: int = 0  # the highest power of each input by itself, beyond those products
+
+
+def shapes(inputs: int, points: int) -> list[Shape]:
+    """Those worth trying with this many points; first a quadratic, as full as they allow."""
+    room = min(MOST_TERMS, int(points / 1.3))
+    if comb(inputs + 2, 2) <= room:
+        found = [Shape(2, inputs)]
+    else:
+        found = [Shape(2, isqrt(max(room - 2 * inputs, 0)), 2)]
+    found += [Shape(n, inputs) for n in (3, 4) if comb(inputs + n, n) <= min(points / 2.5, MOST_HIGHER_TERMS)]
+    if len(found) == 1:  # too many inputs for a full cubic
+        found += [Shape(2, 0, n) for n in (2, 3, 4) if n * inputs < points / 1.5]
+        if comb(found[0].crossed + 2, 2) + 3 * inputs < points / 1.5:
+            found.append(Shape(2, found[0].crossed, 3))
+    return found
 
 
 def wanted_points(inputs: int) -> int:
@@ -73,21 +90,21 @@ def wanted_points(inputs: int) -> int:
     return 2 * terms if terms <= MOST_TERMS / 2 else max(MOST_TERMS // 2, 6 * inputs)
 
 
-def make_basis(values: Matrix, weights: Vector, logged: Mask, degree: int) -> Basis:
+def make_basis(values: Matrix, weights: Vector, logged: Mask, shape: Shape) -> Basis:
     """Along principal axes that keep their widths, so that the ridge doubts curvature along thin ones."""
     size = values.shape[1]
     centre, covariance = moments(np.where(logged, np.log(np.where(logged, values, 1.0)), values), weights)
     scale = np.sqrt(covariance.diagonal())
     variances, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
     axes = vectors.T[::-1] / scale / np.sqrt(variances[-1])
-    room = min(MOST_TERMS, int(len(values) / 1.3))
-    curved = size if degree > 2 or comb(size + 2, 2) <= room else isqrt(max(room - 2 * size, 0))
     terms: list[tuple[int, ...]] = [(0,), *((j,) for j in range(1, size + 1))]
-    for order in range(2, degree + 1):
-        terms += combinations_with_replacement(range(1, curved + 1), order)
-    if curved < size:  # each input's own square stands in for the products left out
-        axes = np.vstack([axes, np.diag(1 / scale)])
-        terms += [(size + j, size + j) for j in range(1, size + 1)]
+    for order in range(2, shape.degree + 1):
+        terms += combinations_with_replacement(range(1, shape.crossed + 1), order)
+    if shape.own:
+        axes = np.vstack([axes, np.diag(0.5 / scale)])
+        powers = range(2 if shape.crossed < size else 3, shape.own + 1)
+        terms += [(size + j,) * power for power in powers for j in range(1, size + 1)]
+    degree = max(map(len, terms))
     table = np.array([(*term, *(0,) * (degree - len(term))) for term in terms]).T.copy()
     return Basis(logged, centre, axes, table)
 

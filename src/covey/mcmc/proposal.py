@@ -107,10 +107,25 @@ class Proposal:
         """Enough that what the spokes share through their hub adds a tenth at most to a mean's variance."""
         return min(max(ceil(log(0.1 / spokes) / (2 * log(self.memory))), 1), MOST_FLIGHTS)
 
-    def propose(self, parameters: Parameters, rng: np.random.Generator, point: Vector, count: int) -> Walkers:
-        """The chain's point, and then `count` proposals."""
+    def propose(
+        self,
+        parameters: Parameters,
+        rng: np.random.Generator,
+        point: Vector,
+        count: int,
+        arriving: bool = False,
+    ) -> Walkers:
+        """The chain's point, and then `count` proposals.
+
+        A chain `arriving` from another proposal may be far from this one's bulk, where the defence would
+        keep it. It is first carried in on the surrogate, which only moves where the new chain begins.
+        """
         if self.guides:
-            hub = self.wander(parameters, rng, self.place(parameters, point[None]), self.flights(count))
+            start = point[None]
+            if arriving:
+                bare = replace(self, defended=1e-100)
+                start = bare.wander(parameters, rng, bare.place(parameters, start), MOST_FLIGHTS // 2).points
+            hub = self.wander(parameters, rng, self.place(parameters, start), self.flights(count))
             points = self.wander(
                 parameters, rng, hub.take(np.zeros(count, np.intp)), self.flights(count)
             ).points

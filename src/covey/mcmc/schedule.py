@@ -15,7 +15,7 @@ BLOCK_VALUES = 600_000  # numbers in one block's draws
 BLOCK_OUTPUTS = 100_000_000  # model outputs in one block
 DEAR_BLOCK = 4096  # runs in one block, if they are made singly or proposed by a surrogate
 NARROWEST = 16  # draws of a chain in a block
-SETTLING_STEPS = 60  # local steps of a chain between adjustments of their length
+SETTLING_STEPS = 150  # local steps of a chain between poolings of their lengths
 
 
 def runs_left(sampling: Sampling) -> int:

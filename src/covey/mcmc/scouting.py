@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from covey.laplace.climb import Stop, Summit, climb
+from covey.laplace.climb import Abandon, Stop, Summit, climb
 from covey.laplace.nuisance import nuisance_of
 from covey.mcmc.modes import SAME, Mode, merged, weighty
 from covey.mcmc.state import Sampling
+from covey.mcmc.surrogate import shaping
 from covey.problem.arrays import Mask, Matrix, Vector
 from covey.problem.parameters import Parameters
 from covey.problem.posterior import Problem
@@ -22,6 +23,7 @@ from covey.problem.seams import Evaluator, stream
 
 CLIMB_TOLERANCE, SCOUT_TOLERANCE = 0.1, 0.3  # in posterior sds
 CLIMB_ITERATIONS, SCOUT_ITERATIONS = 150, 30
+NECK = 1e-3  # of its prior's scale: a noise level below which a climb may be falling for ever
 MOST_BEACONS = 4
 PARTY = 32  # scouts that a vectorized model takes in step
 
@@ -104,15 +106,40 @@ def _allowance(problem: Problem, iterations: int, most: int) -> int:
     return min(iterations * (int(problem.modelled.sum()) + 3), most)
 
 
+def _ascend(
+    problem: Problem,
+    evaluate: Evaluator,
+    start: Vector,
+    tolerance: float,
+    allowance: int,
+    abandon: Abandon | None = None,
+) -> Summit:
+    """Climb, but not down a funnel's neck, where differences fail. That climb is left `Stop.CLIMBING`."""
+    # With no more observations than parameters the fit may become perfect, and its noise level zero.
+    necks = [
+        index
+        for index in nuisance_of(problem).levels
+        if sum(len(term.observed) for term in problem.terms if index in term.levels) <= len(shaping(problem))
+    ]
+    floor, above = NECK * problem.parameters.typical[necks], list[Summit]()
+
+    def watch(summit: Summit, target: Vector) -> bool:
+        sunk = bool((summit.point[necks] < floor).any())
+        if not (sunk and above):
+            above[:] = [summit]
+        return sunk or bool(abandon and abandon(summit, target))
+
+    watched = watch if necks else abandon
+    summit = climb(problem, evaluate, start, tolerance=tolerance, max_evaluations=allowance, abandon=watched)
+    return above[0] if above and (summit.point[necks] < floor).any() else summit
+
+
 def climb_from(sampling: Sampling, starts: Sequence[Vector], budget: int) -> list[Summit]:
     problem = sampling.problem
     allowance = _allowance(problem, CLIMB_ITERATIONS, budget // len(starts))
 
     def task(evaluate: Evaluator, start: Vector) -> Summit:
-        with np.errstate(all="ignore"):
-            return climb(
-                problem, evaluate.remembering(), start, tolerance=CLIMB_TOLERANCE, max_evaluations=allowance
-            )
+        return _ascend(problem, evaluate.remembering(), start, CLIMB_TOLERANCE, allowance)
 
     return sampling.ensemble.map(task, starts)
 
@@ -181,9 +208,7 @@ def _climb_alone(
                 return True
         return False
 
-    summit = climb(
-        problem, evaluate, start, tolerance=SCOUT_TOLERANCE, max_evaluations=allowance, abandon=abandon
-    )
+    summit = _ascend(problem, evaluate, start, SCOUT_TOLERANCE, allowance, abandon)
     if summit.reason == Stop.NO_START:
         return None
     return joined[0] if joined else Mode.at(problem, summit)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from covey.mcmc.polynomial import Basis, Fit, degrees, fit, make_basis
+from covey.mcmc.polynomial import Basis, Fit, Shape, fit, make_basis, shapes
 from covey.mcmc.sketch import Group, Sketcher
 from covey.mcmc.weights import moments, possible
 from covey.problem.arrays import Indices, Mask, Matrix, Vector, record
@@ -17,6 +17,7 @@ from covey.problem.parameters import Parameters
 from covey.problem.posterior import Problem
 
 NEGLIGIBLE = 0.03  # in sds of an observation: a direction of the misfit that moves less joins the remainder
+EXACT = 1e-4  # a squared error, in those sds, that more terms would not repay
 FENCE = 4.5  # sds of each input within which the polynomial is believed, at least
 
 
@@ -174,11 +175,13 @@ def _directions(sketch: Matrix, weights: Vector, level: float, most: int) -> Mat
 
 
 def _best_fit(values: Matrix, outputs: Matrix, weights: Vector, positive: Mask) -> Fit:
-    """Choose which inputs enter by their logarithm, and then the degree."""
+    """Choose which inputs enter by their logarithm, and then the terms."""
     size = values.shape[1]
 
-    def attempt(logged: Mask, degree: int = 2) -> Fit:
-        return fit(make_basis(values, weights, logged, degree), values, outputs, weights)
+    quadratic, *others = shapes(size, len(values))
+
+    def attempt(logged: Mask, shape: Shape = quadratic) -> Fit:
+        return fit(make_basis(values, weights, logged, shape), values, outputs, weights)
 
     def better(first: Fit, second: Fit) -> Fit:
         return second if second.loss < first.loss - 0.05 else first
@@ -189,6 +192,7 @@ def _best_fit(values: Matrix, outputs: Matrix, weights: Vector, positive: Mask) 
     if 1 < positive.sum() <= size <= 10:
         for j in np.flatnonzero(positive):
             best = better(best, attempt(best.basis.logged ^ (np.arange(size) == j)))
-    for degree in degrees(size, len(values))[1:]:
-        best = better(best, attempt(best.basis.logged, degree))
+    for shape in others:
+        if weights @ np.minimum(best.errors, 1) > EXACT:
+            best = better(best, attempt(best.basis.logged, shape))
     return best

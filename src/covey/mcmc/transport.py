@@ -15,7 +15,8 @@ import numpy as np
 from covey.mcmc.weights import effective_count, moments
 from covey.problem.arrays import Indices, Matrix, Vector, record
 
-REACH = 5.0  # sds beyond which the map stops bending
+BEND, REACH = 30.0, 5.0  # sds beyond which the map stops bending, and stops changing its scale
+WIDE_DF, WIDE_SCALE = 4.0, 1.4
 MOST_CURVED = 24  # leading coordinates whose products are used
 POINTS_PER_FEATURE = 6
 SIGNIFICANCE = 5.0  # the squared t statistic below which a coefficient is dropped
@@ -29,7 +30,7 @@ def _places(size: int, curved: int) -> Indices:
 
 def _features(z: Matrix, curved: int) -> Matrix:
     """(feature, point), from (coordinate, point)."""
-    places, held = _places(len(z), curved), z[:curved].clip(-REACH, REACH)
+    places, held = _places(len(z), curved), z[:curved].clip(-BEND, BEND)
     features = np.empty((places[-1], z.shape[1]))
     features[0], features[places[:-1]] = 1, z
     for j in range(curved):
@@ -81,17 +82,25 @@ class Transport:
         squares, stretch = self.radii(free)
         return student_density(squares, len(self.mean), self.df) - stretch
 
-    def sample(self, rng: np.random.Generator, count: int) -> Matrix:
-        z = rng.standard_normal((len(self.mean), count)) * np.sqrt(self.df / rng.chisquare(self.df, count))
+    def log_densities(self, free: Matrix) -> Matrix:
+        """(2, point): its own, and that of its wide version, whose tails follow the same bends."""
+        (squares, stretch), size = self.radii(free), len(self.mean)
+        wide = student_density(squares / WIDE_SCALE**2, size, WIDE_DF) - size * log(WIDE_SCALE)
+        return np.array([student_density(squares, size, self.df), wide]) - stretch
+
+    def sample(self, rng: np.random.Generator, count: int, wide: bool = False) -> Matrix:
+        df, scale = (WIDE_DF, WIDE_SCALE) if wide else (self.df, 1.0)
+        z = rng.standard_normal((len(self.mean), count)) * (scale * np.sqrt(df / rng.chisquare(df, count)))
         if self.shifts is not None and self.spreads is not None:
             places = _places(len(z), self.curved)
-            features, held = np.ones((places[-1], count)), np.ones((len(z) + 1, count))
+            features, held, bent = np.ones((places[-1], count)), np.ones((len(z) + 1, count)), z.copy()
             for j, place in enumerate(places[:-1]):
                 z[j] *= np.exp(self.spreads[j, : j + 1] @ held[: j + 1])
                 z[j] += self.shifts[j, :place] @ features[:place]
                 features[place], held[j + 1] = z[j], np.minimum(np.maximum(z[j], -REACH), REACH)
                 if j < self.curved:
-                    np.multiply(held[1 : j + 2], held[j + 1], out=features[place + 1 : places[j + 1]])
+                    bent[j] = np.minimum(np.maximum(z[j], -BEND), BEND)
+                    np.multiply(bent[: j + 1], bent[j], out=features[place + 1 : places[j + 1]])
         return self.mean + z.T @ self.root.T
 
 

@@ -9,18 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from covey.errors import listing
-from covey.mcmc import schedule, stopping, survey
+from covey.mcmc import audit, schedule, stopping, survey
 from covey.mcmc.adaptation import Adaptation
 from covey.mcmc.choice import LAPLACE, METROPOLIS, REHEARSED, SURROGATE, TRANSPORT
 from covey.mcmc.extent import endless
-from covey.mcmc.modes import MOST_MODES, unseen_share, weighty
 from covey.mcmc.scouting import wanted_scouts
 from covey.mcmc.state import Sampling, State
-from covey.mcmc.trials import pooled
-from covey.mcmc.weights import normalised
 
-PARETO_LIMIT = 0.7
-HARMLESS_SHARE = 0.003  # of all the weight: if no one point has more, the tail's shape does not matter
 NAMES = {
     LAPLACE: "Laplace's approximation",
     TRANSPORT: "transport",
@@ -34,26 +29,17 @@ RESHAPE = (
 )
 
 
-def weight_shortfalls(sampling: Sampling, inner: Adaptation) -> list[str]:
-    if inner.trial is None or inner.way == METROPOLIS:
-        return []
-    tally = inner.trial.tally
-    if tally.largest_share > HARMLESS_SHARE and (shape := tally.pareto_k) > PARETO_LIMIT:
-        return [f"the proposal seldom reaches part of the posterior (Pareto k is {shape:.2f})"]
-    # The tune-in's runs count too, so that a heavy point is not forgotten by tuning again.
-    sample = pooled(sampling.problem.parameters, (*inner.earlier, inner.trial))
-    effective = min(
-        tally.effective, 1 / float(normalised(sample.log_weights) ** 2 @ (1 / sample.copies) + 1e-300)
-    )
-    if effective < 0.5 * sampling.settings.target_ess:
-        return [f"the weights of the proposals are worth only {effective:,.0f} points"]
-    return []
-
-
-def _shortfalls(sampling: Sampling, state: State) -> list[str]:
+def _shortfalls(sampling: Sampling, state: State) -> tuple[State, list[str]]:
+    """What is not met. Once the draws look good, the proposal is audited, which may lower its rate."""
     assert state.diagnostics
     found = stopping.shortfalls(state.diagnostics, sampling.settings.target_ess, sampling.problem.parameters)
-    return found or sampling.ensemble.once(lambda _: weight_shortfalls(sampling, state.inner))
+    if found or state.inner.way == METROPOLIS:
+        return state, found
+    inner = audit.audited(sampling, state)
+    found, efficiency = sampling.ensemble.once(lambda _: audit.shortfalls(sampling, inner))
+    if found:
+        inner = replace(inner, rate=min(inner.rate, efficiency * sampling.settings.chains * inner.stride))
+    return replace(state, inner=inner), found
 
 
 def judged(sampling: Sampling, state: State) -> State:
@@ -64,8 +50,10 @@ def judged(sampling: Sampling, state: State) -> State:
         inner = replace(inner, rate=max(diagnostics.least_ess, 1.0) / count)
         state = replace(state, inner=inner, diagnostics=diagnostics)
         state = replace(state, notes=_notes(sampling, state))
-        if not (found := _shortfalls(sampling, state)):
-            return _finished(sampling, state, "")
+        state, found = _shortfalls(sampling, state)
+        inner = state.inner
+        if not found:
+            return state if survey.due(sampling, inner) else _finished(sampling, state, "")
         if _hopeless(sampling, state):
             return _finished(sampling, state, f"Not converged: {', and '.join(found)}. {RESHAPE}")
         inner = replace(inner, look=schedule.next_look(sampling, inner))
@@ -85,7 +73,9 @@ def _hopeless(sampling: Sampling, state: State) -> bool:
 def spent(sampling: Sampling, state: State) -> State:
     """No more runs are allowed."""
     state = replace(state, diagnostics=sampling.history.diagnose())
-    found = _shortfalls(sampling, state) if sampling.history.count else ["the warm-up did not end"]
+    state, found = (
+        _shortfalls(sampling, state) if sampling.history.count else (state, ["the warm-up did not end"])
+    )
     doubt = f"Not converged: {', and '.join(found)}. {MORE_RUNS}" if found else ""
     return _finished(sampling, replace(state, notes=_notes(sampling, state)), doubt)
 
@@ -117,7 +107,7 @@ def _finished(sampling: Sampling, state: State, doubt: str) -> State:
         doubts = [_improper(names)]
     elif scouts < 0.8 * wanted_scouts(sampling.settings.target_ess):
         doubts = doubts or [f"Only {scouts} scouts could look for other modes. {MORE_RUNS}"]
-    elif unseen_share(modes) > 5 * survey.UNSEEN or len(weighty(modes, 3.0)) > MOST_MODES:
+    elif survey.unseen_share(sampling, inner) > 4 * survey.UNSEEN:
         doubts.append(
             f"There are more modes than could be found and sampled: {scouts:,} scouts reached at least "
             f"{len(modes):,}. Narrow the priors, or fix the symmetry that makes the modes."
