@@ -6,6 +6,8 @@ from support import ROOT, command
 
 import covey
 
+pytestmark = pytest.mark.xdist_group("slurm")
+
 SCRIPTS = ROOT / "slurm"
 WORKERS = 'dask={ slurm = { jobs = 1, memory = "1GB", walltime = "10", interface = "lo" } }'
 

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import psutil
 from outside import experiment, points
 
 from covey.evaluate.dask_pool import DaskPool
@@ -28,6 +29,11 @@ def medians(*calls):
     return 1000 * np.median(times, axis=0)
 
 
+def cpu_seconds():
+    """Of this process and its keepers, without the programs that they ran."""
+    return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+
+
 def program(folder):
     (folder / "deck").write_text("y\n" + "{{ a }}\n" * ROWS)
     command = ["cp", "deck", "out.csv"]
@@ -35,6 +41,10 @@ def program(folder):
     with closing(build_model(experiment(folder, data=DATA, **keys), None)) as model:
         assert model(POINT).ok.all()
         bare, whole = medians(lambda: subprocess.run(command, cwd=folder), lambda: model(POINT))
+        began = cpu_seconds()
+        model(POINT.repeat(RUNS, axis=0))
+        cpu = 1000 * (cpu_seconds() - began) / RUNS
+    print(f"CPU time for a program's run, starting it included: {cpu:.2f} ms")
     print(f"A program: {whole - bare:.2f} ms, beyond the {bare:.2f} ms that it takes alone")
 
 

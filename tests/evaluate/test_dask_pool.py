@@ -25,6 +25,8 @@ from covey.evaluate.dask_pool import DaskPool
 from covey.job.dask_keys import DaskKeys
 from covey.problem.seams import Status
 
+pytestmark = pytest.mark.xdist_group("dask")  # they share a cluster
+
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
 
 
