@@ -6,6 +6,7 @@ from math import inf
 
 import numpy as np
 
+from covey.assess.levels import redraw_levels
 from covey.errors import InputError, listing
 from covey.laplace.gaussian import Gaussian
 from covey.problem.arrays import Array, Indices, Matrix, Vector
@@ -72,7 +73,7 @@ class Evidence:
             points = self.normal.mode + self._steps(count, attempt)
             kept = np.concatenate([kept, points[np.isfinite(parameters.log_prior(points))]])
             if len(kept) >= count:
-                return kept[:count]
+                return redraw_levels(self.problem, self.normal, kept[:count], stream(self.seed, "levels"))
         raise InputError(f'nearly all of {self.source} lies outside the bounds. Add "mcmc" to the methods.')
 
     @cached_property

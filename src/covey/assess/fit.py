@@ -22,6 +22,7 @@ LEVEL = 0.02  # for a whole job, before the median over draws makes it stricter
 TESTS = ("pull", "pattern", "outlier", "noise")
 NOISE_MATTERS = 1.1  # with very many rows, a smaller error in the noise level is certain but harmless
 QUIET = 0.85  # an rms residual below which the noise level may be too large
+PATTERN_CREDIT = 20.0
 FEWEST_SPARE = 4
 DRAWS, VALUES = 128, 2_000_000
 BINS = 64
@@ -52,16 +53,20 @@ def _scores(term: Term, points: Matrix, residuals: Matrix) -> Matrix:
     )
 
 
-def _excess(part: Vector, size: int, total: Vector, count: int) -> Vector:
+def _excess(part: Vector, size: int, total: Vector, count: int, credit: float = 1.0) -> Vector:
     """The p-value of the squares in `size` of `count` directions, beside those in the others.
 
     A wrong noise level is thus not taken for something else. Where it is too large, the draws' own spread
-    would stand out, so there the squares must also be large beside the stated noise.
+    would stand out, so there the squares must also be large beside the stated noise. Elsewhere, being so
+    may lower the p-value, by a factor of up to `credit`.
     """
     if count <= size:
         return np.ones_like(part)
     p = sp.betainc((count - size) / 2, size / 2, np.clip(1 - part / total, 0, 1))
-    return np.asarray(p if np.median(total) > QUIET**2 * count else np.fmax(p, sp.chdtrc(size, part)))
+    stated = sp.chdtrc(size, part)
+    return np.asarray(
+        np.clip(stated, p / credit, p) if np.median(total) > QUIET**2 * count else np.fmax(p, stated)
+    )
 
 
 def _squares(values: Matrix) -> Vector:
@@ -77,9 +82,11 @@ def _pattern(residuals: Matrix) -> float:
     waves = np.cos(np.pi * np.outer((edges[:-1] + edges[1:]) / (2 * count), np.arange(max(1, bins // 2))))
     basis = np.linalg.qr(waves * weight[:, None])[0]
     power = np.cumsum((np.add.reduceat(residuals, edges[:-1], axis=1) / weight @ basis) ** 2, axis=1)
-    found = [_excess(power[:, k - 1], k, total, count) for k in (1, 3, 6, 12, 32) if k <= power.shape[1]]
-    lagged = np.vecdot(residuals[:, 1:], residuals[:, :-1]) / np.maximum(total, count)
-    found.append(sp.ndtr(-lagged * sqrt(count)))
+    sizes = [size for size in (1, 3, 6, 12, 32) if size <= power.shape[1]]
+    found = [_excess(power[:, size - 1], size, total, count, PATTERN_CREDIT) for size in sizes]
+    # The lag-one correlation is distributed much as Pearson's would be with three more rows.
+    lagged = np.maximum(np.vecdot(residuals[:, 1:], residuals[:, :-1]), 0)
+    found.append(_excess(lagged**2 / total, 1, total, count + 3, PATTERN_CREDIT) / 2)
     return float(np.median(found, axis=1).min() * len(found))
 
 

@@ -64,7 +64,8 @@ def _measured(result: "Result", found: Informed) -> Iterator[str]:
     groups = _groups(each for each in found.combinations if len(each.members) > 1)
     combined = set[int]().union(*(members for members, _ in groups))
     alone = {each.leader for each in found.combinations if len(each.members) == 1} & narrowed
-    parts = [_names(labels, alone)] if alone else []
+    listed = _names(labels, alone)
+    parts = [f"{len(alone)} parameters ({listed})" if len(alone) > MOST_NAMES else listed] if alone else []
     for members, count in groups[:MOST_TERMS]:
         parts.append(
             f"{'one combination' if count == 1 else f'{count} combinations'} of {_names(labels, members)}"
@@ -86,7 +87,8 @@ def _measured(result: "Result", found: Informed) -> Iterator[str]:
         )
     if others:
         tied = result.problem.parameters.correlation is not None
-        yield f"{_each(labels, others)} is narrowed too{', perhaps only through correlated priors' * tied}."
+        how = ", perhaps only through correlated priors" * tied
+        yield f"{_each(labels, others)} is also narrowed somewhat{how}."
 
 
 def informed_lines(result: "Result") -> list[str]:
@@ -205,6 +207,8 @@ def fit_lines(result: "Result") -> list[str]:
             f"In {names}, the noise level is too large: the residuals are {sizes} times it. "
             "The posterior may be wider than the data need."
         )
+    if lines and result.provisional:
+        lines.append("This may only mean that the method has not reached the posterior.")
     if unchecked := [fit.experiment for fit in fits if not fit.p_values]:
         lines.append(f"The fit to {listing(unchecked, MOST_NAMES)} could not be checked.")
     if fits and not lines:

@@ -133,7 +133,7 @@ class Result:
         evidence = self.evidence
         if evidence is None:
             return []
-        lead = f"This rests on {evidence.source}"
+        lead = f"The analysis rests on {evidence.source}"
         if self.provisional:
             return [f"{lead}, and is provisional: that method is unfinished or not to be trusted."]
         check = self.checkpoint.checks.get(evidence.method)

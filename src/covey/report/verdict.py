@@ -1,7 +1,7 @@
 """The answers that a report opens with."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 
 from covey.assess.informed import CONFLICT
@@ -84,7 +84,8 @@ def _gaussians(result: Result) -> Answer:
 def answers(result: Result) -> Iterator[Answer]:
     yield _sound(result)
     if result.evidence:
-        yield _informed(result)
-        yield _fit(result)
+        for answer in (_informed(result), _fit(result)):
+            unsure = replace(answer, tone="mixed", short=f"{answer.short} (provisional)")
+            yield unsure if result.provisional else answer
     if result.gaussians:
         yield _gaussians(result)

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from covey.errors import InputError, listing, suggest
 from covey.job.experiment import Experiment
 from covey.job.job import Job
-from covey.job.observations import Observer, at
+from covey.job.observations import Observer, at, positive_names
 from covey.job.program import Program
-from covey.job.schema import NoiseKeys
+from covey.job.schema import ExperimentKeys, NoiseKeys
 from covey.job.table import Table, read_table, table_from
 from covey.problem.noise import Term
 from covey.problem.posterior import Problem
@@ -47,41 +48,63 @@ def read_inputs(inputs: Any) -> Table:
     return table_from(inputs, "the table of inputs")
 
 
-def _like_the_data(job: Job, experiment: Experiment, given: Table) -> Table:
-    """The model sees the columns that it saw in the calibration, in their order, and no others.
+def _as_before(old: Table, name: str, given: Table, source: str) -> NDArray[Any]:
+    """Numbers if the data had numbers, and text if it had text, even where the new cells look like numbers."""
+    if old.columns[name].dtype.kind == "f":
+        return given.numbers(source)
+    values = given.column(source)
+    if values.dtype.kind != "f":
+        return values
+    return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in values])
 
-    A column may go by its name in the job or in the job's data file. An observed column may be left out,
-    and is then empty; so is any other that a program would find by its position.
+
+def _needed(experiment: Experiment, keys: ExperimentKeys) -> set[str | None]:
+    """A function asks for its columns by name. A program that is handed all the rows might read any."""
+    model = experiment.model
+    if not isinstance(model, Program):
+        return set()
+    errors = {name for noise in keys.observe.values() for name in positive_names(noise)}
+    handed = set(experiment.table.columns if model.inputs else ()) - errors - set(experiment.observed)
+    return {*model.row_columns, model.interpolate, *handed}
+
+
+def _like_the_data(job: Job, experiment: Experiment, given: Table) -> Table:
+    """The data's columns, in their order. Each may go by its name in the job or in the job's data file.
+
+    An observed column may be left out, and is then empty. A program gets no column more or less than in the
+    calibration, as it may find them by position.
     """
-    old, model = experiment.table, experiment.model
-    renames = job.keys.experiments[experiment.name].columns
-    positional = isinstance(model, Program) and model.inputs is not None
-    needed = {*model.row_columns, model.interpolate} if isinstance(model, Program) else set()
-    columns, shared = {}, False
-    for name in old.names:
-        source = renames.get(name, name) if isinstance(renames, dict) else name
-        source = source if source in given.names else name
-        if name in old.columns and (source in given.names or name in needed):
-            numeric, shared = old.columns[name].dtype.kind == "f", True
-            values = given.numbers(source) if numeric else given.column(source)
-            labels = not numeric and values.dtype.kind == "f"  # which here all look like numbers
-            columns[name] = np.array([f"{v:.15g}" if v == v else "" for v in values]) if labels else values
-        elif positional or name in experiment.observed:
-            columns[name] = np.full(given.rows, np.nan)
-    if not shared and (inputs := [name for name in old.names if name not in experiment.observed]):
+    old, keys = experiment.table, job.keys.experiments[experiment.name]
+    renames = keys.columns if isinstance(keys.columns, dict) else {}
+    sources = {name: renames[name] if renames.get(name) in given.names else name for name in old.columns}
+    found = {name: source for name, source in sources.items() if source in given.names}
+    inputs = [name for name in old.columns if name not in experiment.observed]
+    if inputs and not found.keys() & inputs:
         raise InputError(
             f'{given.name}: has none of the columns of "{experiment.name}", which are {listing(inputs)}. '
             f"Its own are {listing(given.names)}."
         )
+    if missing := [name for name in inputs if name not in found and name in _needed(experiment, keys)]:
+        raise InputError(
+            f"{given.name}: lacks {listing(missing)}, which the program is given. "
+            "A column that it does not read may be empty."
+        )
+    program, columns = isinstance(experiment.model, Program), {}
+    for name in old.names:
+        if name in found:
+            columns[name] = _as_before(old, name, given, found[name])
+        elif program or name in experiment.observed:
+            columns[name] = np.full(given.rows, np.nan)
+    if not program:
+        columns |= {name: values for name, values in given.columns.items() if name not in old.names}
     return Table(given.name, given.rows, tuple(columns), columns, given.lines)
 
 
 def _why_no_band(keys: NoiseKeys, old: Table, new: Table) -> str:
     if keys.covariance is not None:
         return "its errors are a covariance matrix, which says nothing about other rows"
-    for name in (keys.sd, keys.relative, keys.factor):
-        stated = isinstance(name, str) and name in old.names
-        if stated and (name not in new.names or np.isnan(new.numbers(str(name))).all()):
+    for name in sorted(positive_names(keys).intersection(old.names)):
+        if name not in new.names or np.isnan(new.numbers(name)).all():
             return f'its errors are in the column "{name}", which {new.name} does not give'
     return ""
 
@@ -89,7 +112,9 @@ def _why_no_band(keys: NoiseKeys, old: Table, new: Table) -> str:
 def at_new_rows(job: Job, experiment: Experiment, given: Table) -> tuple[Job, list[Target]]:
     table, targets = _like_the_data(job, experiment, given), list[Target]()
     # Observations of 1 make each term's `sd` the stated error, or the stated share.
-    ones = replace(table, columns=table.columns | dict.fromkeys(experiment.observed, np.ones(table.rows)))
+    columns = {name: values for name, values in table.columns.items() if name in experiment.table.names}
+    columns |= dict.fromkeys(experiment.observed, np.ones(table.rows))
+    ones = replace(table, names=tuple(columns), columns=columns)
     observer = Observer(
         experiment.name, ones, job.parameters, job.fixed | dict(experiment.constants), job.folder
     )

@@ -111,7 +111,7 @@ def _data(view: _View, fit: Fit, upper: Axes, lower: Axes) -> None:
         (marks,) = axes.plot(
             view.x[rows], values[rows], "o", color=INK, ms=size, mew=0, alpha=alpha, label="data"
         )
-        marks.set_rasterized(len(rows) > MOST_VECTORS / 4)
+        marks.set(rasterized=len(rows) > MOST_VECTORS / 4, zorder=3 if count <= BAR_ROWS else 2)
     if count <= BAR_ROWS:
         error = np.array([[-1], [1]]) * term.sd * term.level(view.point)
         bars = term.observed * np.exp(error) if term.log_scale else term.observed + error
