@@ -78,7 +78,8 @@ def fit_region(
     most_parts: int = MOST_PARTS,
 ) -> Region:
     """`weights` sum to 1, and `lp` is the log density that they stand for."""
-    used = weights > 1e-4 / len(weights)
+    if not (used := weights > 1e-4 / len(weights)).any():
+        return earlier
     points, weights = points[used], weights[used] / weights[used].sum()
     size, count = points.shape[1], effective_count(weights)
     if count < size / 2 + 4:

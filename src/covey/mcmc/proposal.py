@@ -50,7 +50,6 @@ class Proposal:
     mixture: Mixture
     defended: float  # the defence's share
     guides: tuple[Guide | None, ...] = ()
-    log_evidence: float = 0.0  # of the surrogates together
     memory: float = 0.5  # the correlation that one trajectory and its jumps leave
 
     @property
@@ -64,7 +63,7 @@ class Proposal:
             return jumps, jumps, densities.cells
         for cell, guide in enumerate(self.guides):
             if guide is not None and (inside := densities.cells == cell).any():
-                fit[inside] = guide.surrogate.log_density(parameters, points[inside]) - self.log_evidence
+                fit[inside] = guide.surrogate.log_density(parameters, points[inside])
         return Densities(fit, densities.defence, densities.cells).mixed(self.defended), jumps, densities.cells
 
     def place(self, parameters: Parameters, points: Matrix) -> Walkers:

@@ -18,12 +18,14 @@ from covey.mcmc.tuning import (
     completed,
     defend,
     floored,
+    lessons_for,
     levelled,
     refitted,
     shares_of,
     tune_transport,
 )
 from covey.mcmc.weights import effective_count, log_sum, normalised, possible, resample
+from covey.problem.arrays import Vector
 from covey.problem.posterior import Problem
 
 PARTICLES = 224  # that explore a surrogate, and one more for each parameter
@@ -70,17 +72,17 @@ def _rehearse(
 ) -> tuple[Mixture, Guide, Sample, float] | None:
     """The refitted mixture, a guide, its draws, and their log evidence. None if there are too few runs."""
     parameters, members = problem.parameters, np.flatnonzero(mixture.basins == basin)
-    mass = levelled(sample.log_weights, parameters.size)
+    mass = lessons_for([mixture.regions[index] for index in members], sample.points, sample.log_weights)
     surrogate = fit_surrogate(problem, sketcher, sample.points, sample.lp, sample.sketches, mass)
     if surrogate is None:
         return None
 
-    def explore(start: Sample) -> tuple[Guide, Sample]:
-        rows = resample(rng, levelled(start.log_weights, parameters.size), PARTICLES + parameters.size)
+    def explore(start: Sample, weights: Vector) -> tuple[Guide, Sample]:
+        rows = resample(rng, weights, PARTICLES + parameters.size)
         guide, points = settle(problem, surrogate, mixture.regions[basin], start.points[rows], rng)
         return guide, Sample.of(points, surrogate.log_density(parameters, points))
 
-    guide, draws = explore(sample)
+    guide, draws = explore(sample, mass)
     if not np.isfinite(draws.lp).all():
         return None
     mixture, probes = refitted(problem, mixture, draws, members, PARTS), None
@@ -89,7 +91,7 @@ def _rehearse(
             break
         mixture, probes = refitted(problem, mixture, found, members, PARTS), found
     if probes is not None:  # the step must suit the tails too
-        guide, draws = explore(probes)
+        guide, draws = explore(probes, levelled(probes.log_weights, parameters.size))
     # The geometric bridge of Meng and Wong (1996).
     near = _alone(mixture, basin, DEFENCES[0])
     others = near.fresh(parameters, rng, len(draws.lp))
@@ -113,10 +115,10 @@ def tune_surrogate(
     """
     claims = claims_of(mixture, sample.points)
     shares = shares_of(sample, claims)
-    basins = basins_of(sample, claims, shares)
+    basins = basins_of(replace(mixture, shares=shares), sample, claims)
     cells, masses = basins[claims.argmax(axis=0)], np.bincount(basins, shares)
     fitted = replace(mixture, shares=shares, basins=basins)
-    guides: list[Guide | None] = [None] * len(shares)
+    guides: dict[int, Guide] = {}
     draws, evidences = {}, {}
     for basin in np.argsort(-masses, kind="stable")[:MOST_GUIDES].tolist():
         mine = np.flatnonzero(cells == basin)
@@ -124,16 +126,22 @@ def tune_surrogate(
             fitted, guides[basin], draws[basin], evidences[basin] = found
     if not evidences:
         return tune_transport(problem, mixture, sample)
-    # The guided basins divide their share as their surrogates say.
-    logs, together = np.array(list(evidences.values())), float(masses[list(evidences)].sum())
+    # The guided basins divide their share as their surrogates say, within reason: one may be far out.
+    earlier = masses[list(evidences)]
+    divided = (earlier.sum() * floored(normalised(np.array(list(evidences.values()))), 0.0)).clip(
+        earlier / 3, 3 * earlier
+    )
     shares, parts = fitted.shares.copy(), []
-    for basin, share in zip(evidences, floored(normalised(logs), 0.0), strict=True):
-        shares[basins == basin] *= together * share / masses[basin]
+    for basin, share in zip(evidences, divided * earlier.sum() / divided.sum(), strict=True):
+        shares[basins == basin] *= share / masses[basin]
         parts.append(replace(draws[basin], log_weights=draws[basin].log_weights + log(share)))
+        surrogate = guides[basin].surrogate
+        surrogate = replace(surrogate, height=surrogate.height + log(share) - evidences[basin])
+        guides[basin] = replace(guides[basin], surrogate=surrogate)
     rehearsal = Sample.join(parts)
     proposal = Proposal(completed(problem, replace(fitted, shares=shares), rehearsal), DEFENCES[0])
     if not guided:
         return defend(problem, proposal, sample)
-    proposal = replace(proposal, guides=tuple(guides), log_evidence=float(log_sum(logs)) - log(together))
+    proposal = replace(proposal, guides=tuple(map(guides.get, range(len(shares)))))
     points = rehearsal.points[resample(rng, normalised(rehearsal.log_weights), 512)]
     return defend(problem, proposal, sample).timed(problem.parameters, rng, points)

@@ -74,4 +74,4 @@ def next_look(sampling: Sampling, inner: Adaptation) -> int:
         enough = min(1.04 * enough, max(1.2 * hoped, 2 * count))
         return int(max(enough if enough < 32 * count else 8 * count, 1.15 * count)) + 1
     enough = min(enough, max(hoped, 1.6 * count))
-    return int(np.clip(enough, 1.05 * count, 8 * count)) + 1
+    return int(np.clip(enough, (1.15 if enough < count else 1.05) * count, 8 * count)) + 1

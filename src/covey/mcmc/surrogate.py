@@ -4,8 +4,6 @@ The polynomial stands for the misfits, not for the log density, so a quadratic f
 and the noise parameters keep their exact form.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from covey.mcmc.polynomial import Basis, Fit, Shape, fit, make_basis, shapes
@@ -68,7 +66,7 @@ class Surrogate:
     coefficients: Matrix  # (output, term)
     noises: tuple[Noise, ...]
     fence: Matrix  # (3, input, 1): the lowest and highest that are believed, and the sd of the fall beyond
-    height: float  # what brings the density level with the posterior's
+    height: float  # added to the log density, to give it its share of the proposal
     error: float  # typical of the log density, where the posterior has its mass
 
     def _trespass(self, inputs: Matrix) -> Matrix:
@@ -110,6 +108,8 @@ def fit_surrogate(
 ) -> Surrogate | None:
     """From successful runs about one mode; `mass` is their share of the posterior. None if too few."""
     columns = shaping(problem)
+    if np.count_nonzero(mass) < len(columns) + 8:
+        return None
     weights, size = _relevance(lp, mass, points.shape[1]), len(columns)
     used = weights > 1e-7 * weights.max()
     if used.sum() < 2 * size + 8:
@@ -131,13 +131,7 @@ def fit_surrogate(
     best = _best_fit(values, np.hstack(blocks) / unit, weights, problem.parameters.lower[columns] >= 0)
     fence = _fence(best, values, weights)
     error = float(np.exp(0.5 * mass @ np.log(best.errors + 1e-6)))
-    surrogate = Surrogate(
-        columns, best.basis, best.coefficients * unit[:, None], tuple(noises), fence, 0.0, error
-    )
-    gaps = lp - surrogate.log_density(problem.parameters, points)
-    order = np.argsort(gaps)
-    height = float(gaps[order[np.searchsorted(np.cumsum(mass[order]), 0.5)]])
-    return replace(surrogate, height=height) if np.isfinite(height) else None
+    return Surrogate(columns, best.basis, best.coefficients * unit[:, None], tuple(noises), fence, 0.0, error)
 
 
 def _fence(best: Fit, values: Matrix, weights: Vector) -> Matrix:
@@ -153,7 +147,7 @@ def _fence(best: Fit, values: Matrix, weights: Vector) -> Matrix:
 
 def _relevance(lp: Vector, mass: Vector, size: int) -> Vector:
     """Runs count for less the further they fall below the posterior's bulk; its own tails count in full."""
-    bulk = min(float(mass @ lp), float(np.quantile(lp, 0.7)))
+    bulk = min(float(mass @ lp), float(np.quantile(lp[mass > 0], 0.7)))
     spread = max(2 + np.sqrt(size), float(lp.max()) - bulk - size)
     weights: Vector = (1 + (np.maximum(bulk - lp, 0) / spread) ** 2) ** -1.5
     return weights

@@ -1,11 +1,12 @@
 """Make the next mixture from weighted points: all chains' recent runs, or a surrogate's draws."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import log
 
 import numpy as np
 
-from covey.mcmc.mixture import Mixture
+from covey.mcmc.mixture import Mixture, Region
 from covey.mcmc.mixture_fit import MOST_PARTS, fit_region
 from covey.mcmc.proposal import Proposal
 from covey.mcmc.trials import Sample
@@ -15,12 +16,26 @@ from covey.problem.posterior import Problem
 
 DEFENCES = (0.04, 0.08, 0.16, 0.32)
 LADDERED = (0.1, 0.3, 0.6, 0.9)
+NEAR = 3.0  # sds beyond the usual radius
 OVERLAP = 0.03
 LEAST_SHARE = 0.02  # of the proposals, spread over all regions whatever their mass
 
 
 def levelled(log_weights: Vector, size: int) -> Vector:
-    return clipped(log_weights, min(len(log_weights) / 4, 20 + 8 * size))
+    return clipped(log_weights, min(np.isfinite(log_weights).sum() / 4, 20 + 8 * size))
+
+
+def lessons_for(regions: Sequence[Region], points: Matrix, log_weights: Vector) -> Vector:
+    """Levelled weights for fitting these regions; all zero if no point is near one.
+
+    Levelling must not promote the defence's far misses, so a far point counts only if it is heavy.
+    """
+    size = points.shape[1]
+    radii = [region.outline.radii(region.coordinates.to_free(points))[0] for region in regions]
+    near = np.min(radii, axis=0) < (NEAR + 1.3 * size**0.5) ** 2
+    if not np.isfinite(log_weights[near]).any():
+        return np.zeros(len(points))
+    return levelled(np.where(near | (log_weights > log_weights[near].max() - 7), log_weights, -np.inf), size)
 
 
 def claims_of(mixture: Mixture, points: Matrix) -> Matrix:
@@ -31,10 +46,16 @@ def claims_of(mixture: Mixture, points: Matrix) -> Matrix:
     return possible(logs - log_sum(logs))
 
 
-def basins_of(sample: Sample, claims: Matrix, shares: Vector) -> Indices:
+def basins_of(mixture: Mixture, sample: Sample, claims: Matrix) -> Indices:
     """Regions that share some of their mass lie in one basin, as those along a ridge do."""
-    parts = np.exp(claims)
-    overlaps = np.array([parts @ levelled(sample.log_weights + claim, 0) for claim in claims])
+    parts, shares, pairs = np.exp(claims), mixture.shares, zip(mixture.regions, claims, strict=True)
+    # Each row: how much of one region's mass the others also claim. A point wholly theirs is not shared.
+    overlaps = np.array(
+        [
+            parts @ (lessons_for([r], sample.points, sample.log_weights + c) * (c > log(OVERLAP)))
+            for r, c in pairs
+        ]
+    )
     linked = (np.maximum(overlaps, overlaps.T) > OVERLAP) | np.eye(len(shares), dtype=bool)
     for _ in range(len(shares).bit_length()):
         linked = linked @ linked
@@ -50,7 +71,7 @@ def refitted(
     claims = claims_of(some, sample.points)
     for index, claim in zip(members.tolist(), claims, strict=True):
         if (mine := claim > log(0.01)).any():
-            weights = levelled((sample.log_weights + claim)[mine], problem.parameters.size)
+            weights = lessons_for([regions[index]], sample.points[mine], (sample.log_weights + claim)[mine])
             lp = (sample.lp + claim)[mine]
             regions[index] = fit_region(problem, sample.points[mine], weights, lp, regions[index], most_parts)
     shares[members] = shares[members].sum() * shares_of(sample, claims)
@@ -95,5 +116,5 @@ def defend(problem: Problem, proposal: Proposal, sample: Sample) -> Proposal:
 def tune_transport(problem: Problem, mixture: Mixture, sample: Sample) -> Proposal:
     """Fit each region to the runs, by their true weights."""
     mixture = refitted(problem, mixture, sample, np.arange(len(mixture.regions)), MOST_PARTS)
-    mixture = replace(mixture, basins=basins_of(sample, claims_of(mixture, sample.points), mixture.shares))
+    mixture = replace(mixture, basins=basins_of(mixture, sample, claims_of(mixture, sample.points)))
     return defend(problem, Proposal(completed(problem, mixture, sample), 0.0), sample)
