@@ -121,7 +121,7 @@ class Job:
             sizes |= {
                 key: None if isinstance(value, float) else len(value) for key, value in constants.items()
             }
-            model = load_program(keys, self.folder, place, table, sizes)
+            model = load_program(keys, self.folder, place, table, sizes, free)
             source, free = model.source, {key: where for key, where in free.items() if key in model.reads}
         infeasible = keys.nan == "infeasible"
         return Experiment(

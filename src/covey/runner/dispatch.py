@@ -21,6 +21,7 @@ from covey.evaluate.local import single
 from covey.evaluate.model import Model
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Runs
+from covey.runner.post import SHORTEST_NAP
 from covey.runner.world import World
 
 if TYPE_CHECKING:
@@ -140,13 +141,19 @@ class Worker:
         raise error
 
     def _serve(self) -> None:
-        world = self._world
+        world, seconds = self._world, 0.0
         while (work := self._work.get()) is not None:
             ticket, model, batches = work
+            # While its model runs, a rank other than the broker has little to listen for.
+            began, world.post.shortest_nap = (
+                perf_counter(),
+                max(SHORTEST_NAP, bool(world.rank) * seconds / 40),
+            )
             try:
                 letter: tuple[object, ...] = (0, "done", ticket, [model(points) for points in batches])
             except BaseException as error:
                 letter = (world.rank, "raise", error)
+            seconds, world.post.shortest_nap = perf_counter() - began, SHORTEST_NAP
             if not world.stop.reason and self._thread:  # else the signal may have cut the run short
                 world.post.send(*letter)  # type: ignore[arg-type]
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from covey.errors import InputError
 from covey.evaluate.ledger import Ledger
@@ -16,13 +16,20 @@ from covey.runner.world import World
 from covey.store import disk, parallel
 from covey.store.codec import encode
 from covey.store.content import Checkpoint, Pointwise, Study, Tables
-from covey.store.reader import NotAResultError, Reader
+from covey.store.reader import Reader
 from covey.store.writer import Writer
 
 COMMIT_INTERVAL = 1.0  # seconds, at least
 COMMIT_SHARE = 0.03  # of the wall time, at most
 LEDGER_CAP = 64 << 20  # bytes kept beyond the last commit's needs
 WORTH_KEEPING = 0.02  # seconds for a call; quicker ones leave the ledger at each commit
+
+
+class Found(NamedTuple):
+    study: Study
+    checkpoint: Checkpoint
+    status: str
+    pointwise_groups: list[str]
 
 
 def _tail(pieces: Sequence[Matrix], first: int) -> Iterator[tuple[int, Matrix]]:
@@ -35,7 +42,7 @@ def _tail(pieces: Sequence[Matrix], first: int) -> Iterator[tuple[int, Matrix]]:
 
 
 class Keeper:
-    """`shared` says that every rank can reach the path. Rank 0 holds the lock and writes all but the draws."""
+    """Rank 0 holds the lock and writes all but the draws. `shared` says that all ranks reach the path."""
 
     def __init__(self, world: World, path: Path, shared: bool, cleanup: ExitStack) -> None:
         self._world, self._path, self._cleanup = world, path, cleanup
@@ -50,28 +57,27 @@ class Keeper:
         if world.rank == 0:
             cleanup.enter_context(disk.locked(path))
 
-    def find(self) -> tuple[Study, Checkpoint, str, list[str]] | None:
-        """What the file holds, if there is one: with its status and its pointwise groups."""
+    def find(self) -> Found | None:
+        """What the file holds, if there is one."""
 
-        def read() -> tuple[Study, Checkpoint, str, list[str]] | None:
+        def read() -> Found | None:
             if not self._path.exists():
                 return None
             try:
                 with Reader(self._path) as reader:
-                    return reader.study, reader.checkpoint, reader.status, reader.pointwise_groups
+                    return Found(reader.study, reader.checkpoint, reader.status, reader.pointwise_groups)
             except InputError as error:
-                kept = "It" if isinstance(error, NotAResultError) else "The file"
-                raise InputError(
-                    f"{error} {kept} was left alone. Name another output, or use --overwrite."
-                ) from None
+                advice = "It was left alone. Name another output, or use --overwrite."
+                raise InputError(f"{str(error).rstrip('.')}. {advice}") from None
 
         return self._world.lead(read)
 
     def open(self, study: Study, tables: Tables, checkpoint: Checkpoint, new: bool) -> None:
         def start() -> None:
-            self._writer = Writer(self._path, study, tables, "mpio" if self._mpio else "serial")
-            self._cleanup.callback(self._writer.close)
-            (self._writer.create if new else self._writer.resume)(checkpoint)
+            writer = Writer(self._path, study, tables, "mpio" if self._mpio else "serial")
+            self._cleanup.callback(writer.close)
+            (writer.create if new else writer.resume)(checkpoint)
+            self._writer = writer
 
         self._world.lead(start)
 

@@ -21,7 +21,8 @@ class Post:
         self.handlers: dict[str, Callable[..., None]] = {"wake": lambda: None}
         self.ticks: list[Callable[[], None]] = []  # called at every turn of a wait
         self.overslept = 0.0  # the longest that another thread has held the interpreter
-        # Not SimpleQueue: before Python 3.13, its `get` blocks for ever if the timeout lapses at the wrong moment.
+        self.shortest_nap = SHORTEST_NAP
+        # Not SimpleQueue, whose `get` can overrun its timeout for ever before Python 3.13.
         self._queue: queue.Queue[tuple[int, str, tuple[Any, ...]]] = queue.Queue()
         self._sending: list[Any] = []
         self._receiving: list[Any] = []
@@ -73,7 +74,7 @@ class Post:
             if until():
                 return
             began = perf_counter()
-            nap = min(max((began - stirred) / 50, SHORTEST_NAP), LONGEST_NAP) if self.size > 1 else 0.1
+            nap = min(max((began - stirred) / 50, self.shortest_nap), LONGEST_NAP) if self.size > 1 else 0.1
             try:
                 self._route(*self._queue.get(timeout=nap))
                 stirred = perf_counter()

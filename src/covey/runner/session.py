@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -74,29 +75,31 @@ class Session:
         self._keeper = Keeper(world, path, options.shared, cleanup)
         self._found = None if options.overwrite else self._keeper.find()
         if self._found:
-            continuing.require_same_posterior(job, self._found[0], options.output, options.same_model)
-        self._ensemble = open_ensemble(
-            job, world, cleanup, options.client, path.with_name(path.name + ".failures")
-        )
+            continuing.require_same_posterior(job, self._found.study, options.output, options.same_model)
+        self._failures = path.with_name(path.name + ".failures") if options.shared else None
+        self._ensemble = open_ensemble(job, world, cleanup, options.client, self._failures)
         self._groups = [
             name for name in POINTWISE_GROUPS if getattr(job.keys.output, name) and "mcmc" in job.methods
         ]
 
     def _validate(self) -> tuple[Study, Checkpoint]:
         """Nothing is written until this has passed."""
-        job, ensemble, options = self._job, self._ensemble, self._options
-        old, checkpoint = self._found[:2] if self._found else (None, None)
-        if old and checkpoint:
-            stored = checkpoint
+        job, ensemble, output, edited = (
+            self._job,
+            self._ensemble,
+            self._options.output,
+            self._options.same_model,
+        )
+        if found := self._found:
+            old, checkpoint, modelled = found.study, found.checkpoint, found.study.modelled
             ensemble.once(
-                lambda run: continuing.require_same_outputs(
-                    old, stored, run, options.output, options.same_model
-                )
+                lambda run: continuing.require_same_outputs(found.study, checkpoint, run, output, edited)
             )
-            modelled = old.modelled
-        if not old or not checkpoint or options.same_model or job.problem.vectorized != old.vectorized:
+            if edited or job.problem.vectorized != found.study.vectorized:
+                ensemble.once(lambda run: try_models(job, run, thorough=False))
+        else:
             trial = ensemble.once(lambda run: try_models(job, run))
-            checkpoint, modelled = checkpoint or Checkpoint(trial.point, trial.outputs), trial.modelled
+            old, checkpoint, modelled = None, Checkpoint(trial.point, trial.outputs), trial.modelled
         study = self._world.lead(lambda: continuing.describe(job, modelled, self._world.size, old))
         return study, replace(
             checkpoint, check_evaluations=checkpoint.check_evaluations + ensemble.evaluations
@@ -132,6 +135,9 @@ class Session:
         try:
             with world.together():
                 keeper.open(study, tables, checkpoint, new=not self._found)
+                if self._failures and not self._found and world.rank == 0:
+                    for earlier in self._failures.glob("run-*"):  # they would take this run's few places
+                        shutil.rmtree(earlier, ignore_errors=True)
                 extra = self._work(study, methods, gaussians, settings)
         except BaseException as fault:
             self._ensemble.close()

@@ -56,7 +56,7 @@ class World:
         return self._halted or (bool(self.stop.reason) and not self._settled)
 
     def settle(self) -> None:
-        """Heed no more requests to stop: all that is left is to save. Every rank calls it after the same vote."""
+        """Heed no more requests to stop, as all that is left is to save. Call it straight after a vote."""
         self._settled, self._halted = True, False
 
     def close(self) -> None:
@@ -132,7 +132,7 @@ class World:
         self._vote(fault)
 
     def gather(self, value: T) -> list[T]:
-        """Values are pickled before the vote, as that can fail; and by a lone rank too, to get the same layouts."""
+        """Pickling can fail, so it comes before the vote. A lone rank does it too, for the same layouts."""
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         self._vote()
         return [pickle.loads(each) for each in ([data] if self.size == 1 else self.comm.allgather(data))]

@@ -22,10 +22,6 @@ SLOT = struct.Struct(
 SLAB_VALUES = 1 << 19
 
 
-class NotAResultError(InputError):
-    """The file is something else."""
-
-
 class Reader:
     """The last commit. Nothing is locked: committed numbers are never written again."""
 
@@ -34,7 +30,7 @@ class Reader:
         if not path.is_file():
             raise InputError(f"{path}: there is no such file.")
         if not h5py.is_hdf5(path):
-            raise NotAResultError(f"{path}: is not a Covey result file.")
+            raise InputError(f"{path}: is not a Covey result file.")
         try:
             self._file = h5py.File(path, "r", locking=False)
         except OSError as error:
@@ -55,7 +51,7 @@ class Reader:
     def _open(self) -> None:
         attrs = self._file.attrs
         if "format_version" not in attrs or "checkpoint/study" not in self._file:
-            raise NotAResultError(f"{self.path}: is not a Covey result file.")
+            raise InputError(f"{self.path}: is not a Covey result file.")
         if attrs["format_version"] != FORMAT_VERSION:
             raise InputError(
                 f"{self.path}: has format version {attrs['format_version']}. Upgrade Covey to read it."
