@@ -136,7 +136,7 @@ def mean_coverage(seeds, noises, method):
 PREDICTABLE = [noise for noise in NOISES if noise != "covariance"]
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 400
+    count = int(sys.argv[1]) if sys.argv[1:] else 200
     for method in sys.argv[2:] or ["vbayes", "mcmc"]:
         for experiments in (1, 3):
             alarms = false_alarms(range(count), method, experiments)

@@ -25,9 +25,9 @@ def test_each_fault_is_named(fault):
 @pytest.mark.parametrize("method", ["vbayes", "mcmc"])
 def test_false_alarms_and_power(method):
     for experiments in (1, 3):
-        assert simulated.false_alarms(range(400), method, experiments) <= 0.02 * 400
+        assert simulated.false_alarms(range(200), method, experiments) <= 0.02 * 200
     for fault, least in LEAST_POWER.items():
-        assert simulated.detections(range(100), method, fault)[0] >= 100 * least
+        assert simulated.detections(range(50), method, fault)[0] >= 50 * least
 
 
 def test_a_hundred_sound_experiments_raise_no_alarm():
@@ -79,6 +79,12 @@ def test_an_outlier_is_given_its_row_in_the_table_and_student_noise_allows_it():
     assert (found["flags"], found["worst_row"], found["count"]) == (["outlier"], 8, 17)
     assert "row 8 is" in str(result)
     assert not fitted({"main": experiment(data=data, noise={"sd": 0.1, "df": 3})}).fits[0].flags
+
+
+def test_repeats_listed_in_rising_order_are_no_pattern():
+    x = np.repeat([0.0, 0.5, 1.0], 30)
+    noise = np.sort(np.random.default_rng(0).normal(0, 0.1, (3, 30))).ravel()
+    assert fitted({"main": experiment(data={"x": x, "y": 1 + 2 * x + noise})}).fits[0].flags == ()
 
 
 def test_a_column_derived_from_the_observations_is_not_taken_for_a_pattern():

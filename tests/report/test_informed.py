@@ -125,6 +125,24 @@ def test_a_flat_parameter_that_leans_on_anothers_prior(method):
     assert found["parameters"]["c"]["verdict"] == "prior"
 
 
+@BOTH
+def test_a_product_of_vague_parameters_is_one_combination(method):
+    vague = {"prior": "lognormal", "mu": 0, "sigma": 1}
+    main = experiment(lambda t, x: t["a"] * t["c"] + t["b"] * x["x"])
+    found = told(job({"a": vague, "b": NORMAL, "c": vague}, [method], {"main": main}))
+    assert measured(found) == ["ac", "b"]
+    assert max(each["width"] for each in found["measured"]) < 0.15
+
+
+@BOTH
+def test_a_posterior_pressed_against_its_bounds_is_measured(method):
+    parameters = {
+        "a": NORMAL | {"upper": 0.8, "start": 0.5},
+        "b": {"prior": "uniform", "lower": 0, "upper": 1.9},
+    }
+    assert told(job(parameters, [method]))["statements"][0] == 'The data measure "a" and "b".'
+
+
 def test_two_narrow_modes_are_informed_though_their_sd_is_the_priors():
     main = experiment(lambda t, x: t["a"] ** 2 + 2 * x["x"])
     result = quietly(job({"a": NORMAL | {"mean": 0.0}}, experiments={"main": main}))

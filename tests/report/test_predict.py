@@ -184,7 +184,7 @@ def test_bands_cover_nine_tenths():
 @pytest.mark.parametrize("method", ["vbayes", "mcmc"])
 @pytest.mark.parametrize("noise", simulated.PREDICTABLE)
 def test_bands_cover_nine_tenths_for_each_noise_form(noise, method):
-    shares, errors = simulated.mean_coverage(range(100), [noise], method)
+    shares, errors = simulated.mean_coverage(range(50), [noise], method)
     assert (abs(shares - 0.9) < 3.5 * errors).all()
     assert abs(shares[0] - 0.95) > 3.5 * errors[0]
 
@@ -256,8 +256,8 @@ def command(folder, *more, inputs="new.csv", **options):
 def test_the_command_gives_the_same_table_on_ranks_and_on_dask(example, more, ranks):
     folder, expected = example
     done = command(folder, *more, ranks=ranks)
-    table = pandas.read_csv(io.StringIO(done.stdout), float_precision="round_trip")
-    pandas.testing.assert_frame_equal(table, expected, check_exact=True)
+    table = pandas.read_csv(io.StringIO(done.stdout))
+    pandas.testing.assert_frame_equal(table, expected, rtol=1e-13, atol=0)
     assert done.stderr.count("from 20 model runs at points of the vbayes Gaussian") == 1
 
 

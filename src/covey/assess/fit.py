@@ -17,6 +17,7 @@ from covey.assess.abscissa import Abscissa, abscissas
 from covey.assess.evidence import Evidence
 from covey.problem.arrays import Indices, Matrix, Vector
 from covey.problem.noise import Term
+from covey.problem.seams import stream
 
 LEVEL = 0.02  # for a whole job, before the median over draws makes it stricter
 TESTS = ("pull", "pattern", "outlier", "noise")
@@ -119,7 +120,11 @@ def _pull(pulls: Matrix, residuals: Matrix, alone: bool) -> float:
 
 
 def _order(along: Abscissa) -> Indices | slice:
-    return slice(None) if (np.diff(along.values) >= 0).all() else np.argsort(along.values, kind="stable")
+    """Ties are shuffled, as repeats may have been listed by their observed value."""
+    if (np.diff(along.values) > 0).all():
+        return slice(None)
+    shuffled = stream(0, "ties").permutation(len(along.values))
+    return shuffled[np.argsort(along.values[shuffled])]
 
 
 def _tests(

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special as sp
 
 from covey.laplace.gaussian import Gaussian
-from covey.problem.arrays import Indices, Matrix, Vector
+from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.noise import Term
 from covey.problem.posterior import Problem
 
@@ -43,7 +43,14 @@ def at_mode(problem: Problem, gaussian: Gaussian) -> Matrix:
     return total
 
 
-def by_regression(problem: Problem, marked: Matrix, among: Indices) -> tuple[Matrix, float] | None:
+def straightened(points: Matrix, centre: Vector, logged: Mask) -> Matrix:
+    """Some columns as logarithms, scaled to keep the user's units at `centre`."""
+    return np.where(logged, centre * np.log(np.where(logged, points / centre, 1.0)), points)
+
+
+def by_regression(
+    problem: Problem, marked: Matrix, among: Indices, centre: Vector, logged: Mask
+) -> tuple[Matrix, float] | None:
     """About the parameters `among`, with the share of the outputs' variance that a linear model explains.
 
     A model has no noise, so a few hundred of its outputs give sharper slopes than any number of draws
@@ -55,7 +62,6 @@ def by_regression(problem: Problem, marked: Matrix, among: Indices) -> tuple[Mat
     if spare < SPARE_DRAWS:
         return None
     points, outputs = marked[distinct, :size], marked[distinct, size:]
-    centre = np.median(points, axis=0)
     residuals = np.hstack(
         [
             term.misfit(points, outputs[:, term.span])
@@ -64,7 +70,8 @@ def by_regression(problem: Problem, marked: Matrix, among: Indices) -> tuple[Mat
         ]
     )
     residuals -= residuals.mean(axis=0)
-    x = points[:, among] - points[:, among].mean(axis=0)
+    x = straightened(points, centre, logged)[:, among]
+    x -= x.mean(axis=0)
     sd = x.std(axis=0)
     if not sd.all():
         return None

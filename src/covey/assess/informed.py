@@ -12,7 +12,7 @@ import numpy as np
 
 from covey.assess import information
 from covey.assess.evidence import Evidence
-from covey.assess.widths import LEVELS, against_priors, effective, width
+from covey.assess.widths import LEVELS, against_priors, effective, local_scales, width
 from covey.laplace.analysis import prior_values
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.posterior import Problem
@@ -130,6 +130,20 @@ def _combinations(
     return tuple(sorted(found, key=lambda each: each.leader))
 
 
+def _straightest(evidence: Evidence, among: Indices, draws: Matrix) -> tuple[Matrix | None, float, Mask]:
+    """The regression in the user's units or, as suits a product of parameters, in their logarithms."""
+    problem, marked = evidence.problem, evidence.marked
+    assert marked is not None
+    signed = (np.concatenate([draws, marked[:, : draws.shape[1]]]) / evidence.centre > 0).all(axis=0)
+    signed &= evidence.centre != 0
+    tried = [
+        (*regression, logged)
+        for logged in [np.zeros_like(signed), signed][: 1 + int(signed[among].any())]
+        if (regression := information.by_regression(problem, marked, among, evidence.centre, logged))
+    ]
+    return max(tried, key=lambda each: each[1]) if tried else (None, 1.0, np.zeros_like(signed))
+
+
 def _from_draws(evidence: Evidence, among: Indices) -> tuple[Vector, Vector, tuple[Combination, ...] | None]:
     problem, draws = evidence.problem, evidence.sample(DRAWS)
     quantiles = np.quantile(draws, LEVELS, axis=0).T
@@ -138,15 +152,14 @@ def _from_draws(evidence: Evidence, among: Indices) -> tuple[Vector, Vector, tup
     ratio[spread == 0] = np.nan  # chains that hardly moved
     if not (len(among) and spread[among].all()):
         return ratio, shift, None
-    local = _Local(spread / np.fmax(ratio, 1 / VAGUE), np.atleast_2d(np.cov(draws.T)), ratio == 0)
-    assert evidence.marked is not None
-    fisher = None
-    if regression := information.by_regression(problem, evidence.marked, among):
-        fisher, linearity = regression
-        if linearity < LINEAR_ENOUGH:
-            return ratio, shift, None
-    elif evidence.gaussian:
+    fisher, linearity, logged = _straightest(evidence, among, draws)
+    if linearity < LINEAR_ENOUGH:
+        return ratio, shift, None
+    if fisher is None and evidence.gaussian:
         fisher = information.at_mode(problem, evidence.gaussian)[np.ix_(among, among)]
+    covariance = np.atleast_2d(np.cov(information.straightened(draws, evidence.centre, logged).T))
+    prior_sd = np.fmin(local_scales(problem.parameters, quantiles, ratio), VAGUE * spread)
+    local = _Local(prior_sd, covariance, ratio == 0)
     return ratio, shift, _combinations(problem, local, among, fisher, min(evidence.ess, len(draws)))
 
 
@@ -165,8 +178,8 @@ def _from_gaussian(
         [Prior("normal", (m, s), low, high).quantile(LEVELS) for m, s, low, high in marginals]
     )
     ratio, shift = against_priors(parameters, quantiles)
-    spread = np.array([width(each) for each in quantiles])
-    prior_sd = np.where(known & (spread > 0), spread / ratio, scale)
+    prior_sd = local_scales(parameters, quantiles, ratio)
+    prior_sd = np.where(known & (prior_sd > 0), prior_sd, scale)
     capped = np.minimum(prior_sd, VAGUE * stand_in)
     outer = np.outer(capped, capped)
     gains, vectors = np.linalg.eigh(np.linalg.inv(_prior_correlation(problem)) + fisher * outer)

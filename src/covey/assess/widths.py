@@ -81,3 +81,20 @@ def against_priors(parameters: Parameters, quantiles: Matrix) -> tuple[Vector, V
         unit, origin = _against(priors[index], own)
         ratio[index], shift[index] = ratio[index] / unit, (shift[index] - origin) / unit
     return ratio, shift
+
+
+def local_scales(parameters: Parameters, quantiles: Matrix, ratio: Vector) -> Vector:
+    """Each prior's sd as the posterior meets it, in the user's units: infinite if flat, NaN if unknown.
+
+    Normal scores stretch without limit at a bound, so a posterior that is pressed against one gets the
+    prior's own scale.
+    """
+    spread, median = np.array([width(each) for each in quantiles]), quantiles[:, len(LEVELS) // 2]
+    priors, local = [effective(prior) for prior in parameters.priors], spread / ratio
+    for index in np.flatnonzero(ratio < 0.8):
+        prior = priors[index]
+        bounds = np.array([prior.lower, prior.upper])
+        near = abs(bounds - median[index]) < 3 * spread[index]
+        if np.isfinite(prior.log_density(bounds)[near]).any():
+            local[index] = max(local[index], prior.scale)
+    return np.where(spread > 0, local, np.nan)

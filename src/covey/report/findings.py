@@ -74,7 +74,7 @@ def _measured(result: "Result", found: Informed) -> Iterator[str]:
         parts.append(f"{sum(count for _, count in groups[MOST_TERMS:])} more combinations")
     others = sorted(narrowed - noise - alone - combined)
     if not parts:
-        yield f"The data outweigh the prior for no parameter or combination{besides}."
+        yield f"The data measure nothing more closely than the priors do{besides}."
     elif len(alone) + len(noise) == len(labels):
         every = f"all {len(alone)} parameters of the model" if len(alone) > MOST_NAMES else parts[0]
         yield f"The data measure {every}{besides}."
@@ -88,7 +88,7 @@ def _measured(result: "Result", found: Informed) -> Iterator[str]:
     if others:
         tied = result.problem.parameters.correlation is not None
         how = ", perhaps only through correlated priors" * tied
-        yield f"{_each(labels, others)} is also narrowed somewhat{how}."
+        yield f"{_each(labels, others)} is {'also ' * bool(parts)}narrowed somewhat{how}."
 
 
 def informed_lines(result: "Result") -> list[str]:

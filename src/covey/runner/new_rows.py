@@ -49,7 +49,7 @@ def read_inputs(inputs: Any) -> Table:
 
 
 def _as_before(old: Table, name: str, given: Table, source: str) -> NDArray[Any]:
-    """Numbers if the data had numbers, and text if it had text, even where the new cells look like numbers."""
+    """Numbers if the data had numbers, and text if it had text, even if the new cells look like numbers."""
     if old.columns[name].dtype.kind == "f":
         return given.numbers(source)
     values = given.column(source)

@@ -64,7 +64,7 @@ def panel(figure: Figure, left: float, top: float, width: float, height: float, 
     across, down = figure.get_size_inches()
     box = (left / across, 1 - (HEAD + top + height) / down, width / across, height / down)
     axes: Axes = figure.add_axes(box, **options)
-    axes.xaxis.set_major_locator(MaxNLocator(max(3, min(8, round(width * 1.3))), steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(max(3, min(8, round(width * 1.6))), steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(MaxNLocator(max(3, min(6, round(height * 2.5))), steps=[1, 2, 5, 10]))
     return axes
 
