@@ -7,17 +7,35 @@ import numpy as np
 from covey.mcmc import schedule
 from covey.mcmc.adaptation import Adaptation, packed
 from covey.mcmc.blocks import Block, Leg
+from covey.mcmc.mixture import Mixture, Region
 from covey.mcmc.proposal import Proposal
 from covey.mcmc.state import Sampling, State
 from covey.mcmc.trials import Sample, Tally, Trial, pooled
 from covey.mcmc.weights import normalised, possible
 from covey.problem.seams import Evaluator, stream
 
-DEFENDED = 0.9
+DEFENDED = 0.75
+FRONTIER = 6  # points
 SLOW_RUNS, CHEAP_RUNS = 150, 8000  # from the defence, before the draws are believed
 PARETO_LIMIT = 0.7
 HARMLESS_SHARE = 0.003  # of all the weight: if no one point has more, the tail's shape does not matter
 NEGLECTED_MASS = 0.005
+
+
+def _with_frontier(trial: Trial) -> Mixture:
+    """The mixture, with half of it moved to the heaviest points, which mark where a fit stops too soon."""
+    mixture, sample = trial.proposal.mixture, trial.sample
+    if not len(points := sample.points[np.argsort(-sample.log_weights, kind="stable")[:FRONTIER]]):
+        return mixture
+    regions = []
+    for point, index in zip(points, mixture.log_regions(points).argmax(axis=0), strict=True):
+        coordinates, outline = mixture.regions[index].coordinates, mixture.regions[index].outline
+        outline = replace(outline, mean=coordinates.to_free(point))
+        regions.append(Region(coordinates, outline, (outline,), np.ones(1)))
+    shares = np.append(mixture.shares, np.full(len(points), 1 / len(points))) / 2
+    return replace(
+        mixture, regions=(*mixture.regions, *regions), shares=shares, basins=np.arange(len(shares))
+    )
 
 
 def audited(sampling: Sampling, state: State) -> Adaptation:
@@ -31,7 +49,10 @@ def audited(sampling: Sampling, state: State) -> Adaptation:
     runs = min(runs - int(inner.proposal.defended * inner.trial.tally.count), schedule.runs_left(sampling))
     if inner.audited or runs < settings.chains:
         return inner
-    proposal, lessons = Proposal(inner.proposal.mixture, DEFENDED), schedule.lessons(sampling, inner)
+    proposal, lessons = (
+        packed(Proposal(_with_frontier(inner.trial), DEFENDED)),
+        schedule.lessons(sampling, inner),
+    )
     none = np.zeros(0, np.intp)
     block = Block(
         problem, proposal, inner.sketcher, runs // settings.chains, 1, none, -(-lessons // settings.chains)

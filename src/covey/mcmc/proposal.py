@@ -132,8 +132,10 @@ class Proposal:
             points = self.mixture.sample(rng, count, self.defended)
         return self.place(parameters, np.vstack([point, points]))
 
-    def timed(self, parameters: Parameters, rng: np.random.Generator, points: Matrix) -> "Proposal":
-        """With its memory measured, from points that follow it."""
+    def timed(
+        self, parameters: Parameters, rng: np.random.Generator, points: Matrix, least: float
+    ) -> "Proposal":
+        """With its memory measured, from points that follow it; at `least` that, for a hub in a far tail."""
         before, flights = self.place(parameters, points), 2
         after = self.wander(parameters, rng, before, flights)
         ranks = [
@@ -145,5 +147,6 @@ class Proposal:
         # The largest of many estimates is mostly noise, which is taken off.
         largest = correlations.max() - np.sqrt(2 * np.log(len(correlations)) / len(points))
         return replace(
-            self, memory=float(np.clip(max(largest, correlations.mean()), 0.04, 0.9)) ** (1 / flights)
+            self,
+            memory=float(np.clip(max(largest, correlations.mean()), least**flights, 0.9)) ** (1 / flights),
         )

@@ -29,6 +29,7 @@ from covey.problem.arrays import Vector
 from covey.problem.posterior import Problem
 
 PARTICLES = 224  # that explore a surrogate, and one more for each parameter
+MEMORY = {False: 0.55, True: 0.35}  # the least assumed, by whether runs are cheap
 PARTS = 3
 MOST_GUIDES = 6
 PROBES, MOST_PROBINGS = 6000, 5
@@ -144,4 +145,6 @@ def tune_surrogate(
         return defend(problem, proposal, sample)
     proposal = replace(proposal, guides=tuple(map(guides.get, range(len(shares)))))
     points = rehearsal.points[resample(rng, normalised(rehearsal.log_weights), 512)]
-    return defend(problem, proposal, sample).timed(problem.parameters, rng, points)
+    return defend(problem, proposal, sample).timed(
+        problem.parameters, rng, points, MEMORY[problem.vectorized]
+    )

@@ -14,6 +14,7 @@ LESSON_VALUES = 200_000  # numbers in one trial's sample, about
 BLOCK_VALUES = 600_000  # numbers in one block's draws
 BLOCK_OUTPUTS = 100_000_000  # model outputs in one block
 DEAR_BLOCK = 4096  # runs in one block, if they are made singly or proposed by a surrogate
+SURE = 3000  # an ESS at which its estimate is good enough to plan by
 NARROWEST = 16  # draws of a chain in a block
 SETTLING_STEPS = 150  # local steps of a chain between poolings of their lengths
 
@@ -71,7 +72,8 @@ def next_look(sampling: Sampling, inner: Adaptation) -> int:
     # The least of many ESS estimates from few draws is too low, so the weights are heeded too.
     hoped = target / (sampling.settings.chains * min(1.0, inner.trial.tally.efficiency * inner.stride + 1e-9))
     if sampling.problem.vectorized:
-        enough = min(1.04 * enough, max(1.2 * hoped, 2 * count))
-        return int(max(enough if enough < 32 * count else 8 * count, 1.15 * count)) + 1
+        if count * inner.rate < SURE:
+            enough = min(enough, max(1.2 * hoped, 2 * count), 16 * count)
+        return int(np.clip(1.06 * enough, 1.15 * count, 64 * count)) + 1
     enough = min(enough, max(hoped, 1.6 * count))
     return int(np.clip(enough, (1.15 if enough < count else 1.05) * count, 8 * count)) + 1
