@@ -1,4 +1,4 @@
-"""Time and memory of every command and Python entry point, as each side of a job grows. The data is synthetic."""
+"""CPU time and memory of every command and Python entry point as a synthetic job grows."""
 
 import sys
 import tempfile

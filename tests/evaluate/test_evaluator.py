@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import ensemble_of
 
 import covey
-from covey.evaluate.ledger import Ledger, entry, whole_length
+from covey.evaluate.ledger import Ledger, entry, whole_entries
 from covey.problem.seams import Runs, Status
 
 DATA = {"t": [1.0, 2.0, 3.0], "u": [1.0, np.nan, 3.0], "v": [1.0, 2.0, 3.0]}
@@ -129,9 +129,10 @@ def test_a_ledger_cut_or_damaged_anywhere_keeps_the_entries_before(shapes, data)
     stored, ends = b"".join(entries), np.cumsum([len(e) for e in entries])
     at = data.draw(st.integers(0, len(stored) - 1))
     for damaged in (stored[:at], stored[:at] + bytes([stored[at] ^ 1]) + stored[at + 1 :]):
-        assert whole_length(damaged) == max([0, *ends[ends <= at]])
+        whole = list(whole_entries(lambda n, first, d=damaged: d[first : first + n], len(damaged)))
+        assert whole == entries[: sum(ends <= at)]
         for index, (points, runs) in enumerate(calls):
-            found = Ledger(damaged).find(index, points)
+            found = Ledger(whole).find(index, points)
             assert (found is not None) == (ends[index] <= at)
             assert found is None or (
                 np.array_equal(found.outputs, runs.outputs) and found.message == runs.message

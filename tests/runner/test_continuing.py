@@ -17,7 +17,10 @@ from covey.store import disk
 def done(tmp_path):
     """A finished job whose model imports a neighbour and reads a file."""
     top = "from helper import bend\n"
-    body = 'theta = theta | {"rate": bend(theta["rate"]) * float(open(os.path.join(os.path.dirname(__file__), "table")).read())}'
+    body = """
+    factor = float(open(os.path.join(os.path.dirname(__file__), "table")).read())
+    theta = theta | {"rate": bend(theta["rate"]) * factor}
+    """
     job = decay_job(tmp_path / "study", body, top)
     (job.parent / "helper.py").write_text("def bend(rate):\n    return rate\n")
     (job.parent / "table").write_text("1.0")

@@ -22,7 +22,8 @@ def eager(monkeypatch):
     """Commit at every step, record every run, and begin with little room, so that everything must grow."""
     monkeypatch.setattr(keeper, "COMMIT_INTERVAL", 0.0)
     monkeypatch.setattr(keeper, "COMMIT_SHARE", 1e9)
-    monkeypatch.setattr(local, "WORTH_RECORDING", 0.0)
+    monkeypatch.setattr(local, "SECONDS_A_POINT", 0.0)
+    monkeypatch.setattr(local, "worth_recording", lambda *run: True)
     monkeypatch.setattr(writer.Room.__init__, "__defaults__", (0, 0, 64, 64))
 
 
@@ -85,7 +86,7 @@ def test_draws_that_are_given_up_stay_whole_until_their_successors_are_committed
             assert np.array_equal(result.contents.draws[:, 1], expected)
 
     monkeypatch.setattr(sampler, "step", step_and_discard)
-    monkeypatch.setattr(local, "WORTH_RECORDING", 1.0)
+    monkeypatch.setattr(local, "worth_recording", lambda *run: False)
     after_each_write(monkeypatch, inspect)
     result = covey.run(
         covey.load_job(decay_job(tmp_path), PLAN | {"mcmc.steps": 1500, "methods": ["mcmc"]}), out

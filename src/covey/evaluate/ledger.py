@@ -6,16 +6,21 @@ reader needs no counter: it stops at the first entry that is torn.
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs
 
-WORTH_RECORDING = 1e-4  # seconds for each point; quicker runs are simply made again
+# Quicker runs are simply made again: recording them would take a noticeable share of their time.
+SECONDS_A_POINT, SECONDS_AN_OUTPUT = 1e-4, 4e-8
 FRAME = struct.Struct("<QI")  # the length of the body, and its CRC-32
 SIZES = struct.Struct("<4I")  # experiment, points, parameters, observations
+
+
+def worth_recording(seconds: float, runs: Runs) -> bool:
+    return seconds > SECONDS_A_POINT * len(runs.status) + SECONDS_AN_OUTPUT * runs.outputs.size
 
 
 def entry(experiment: int, points: Matrix, runs: Runs) -> bytes:
@@ -25,28 +30,27 @@ def entry(experiment: int, points: Matrix, runs: Runs) -> bytes:
     return FRAME.pack(len(body), zlib.crc32(body)) + body
 
 
-def _bodies(data: bytes) -> Iterator[memoryview]:
-    view, at = memoryview(data), 0
-    while at + FRAME.size <= len(data):
-        length, checksum = FRAME.unpack_from(data, at)
-        body = view[at + FRAME.size : at + FRAME.size + length]
-        if not length or len(body) < length or zlib.crc32(body) != checksum:
+def whole_entries(read: Callable[[int, int], bytes], size: int) -> Iterator[bytes]:
+    """The entries before the first that is torn. `read` takes a length and an offset."""
+    at = 0
+    while at + FRAME.size <= size:
+        length, checksum = FRAME.unpack(read(FRAME.size, at))
+        if not 0 < length <= size - at - FRAME.size:
             return
-        yield body
-        at += FRAME.size + length
-
-
-def whole_length(data: bytes) -> int:
-    """How many leading bytes are whole entries."""
-    return sum(FRAME.size + len(body) for body in _bodies(data))
+        data = read(FRAME.size + length, at)
+        if zlib.crc32(memoryview(data)[FRAME.size :]) != checksum:
+            return
+        yield data
+        at += len(data)
 
 
 class Ledger:
     """Entries read from a result file."""
 
-    def __init__(self, data: bytes = b"") -> None:
+    def __init__(self, entries: Iterable[bytes] = ()) -> None:
         self._bodies = {}
-        for body in _bodies(data):
+        for data in entries:
+            body = memoryview(data)[FRAME.size :]
             experiment, count, parameters, _ = SIZES.unpack_from(body)
             self._bodies[experiment, bytes(body[SIZES.size : SIZES.size + 8 * count * parameters])] = body
 

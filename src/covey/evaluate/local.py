@@ -5,7 +5,7 @@ from time import perf_counter
 
 from covey.evaluate.evaluator import Call
 from covey.evaluate.function import FunctionModel
-from covey.evaluate.ledger import WORTH_RECORDING, Ledger, entry
+from covey.evaluate.ledger import SECONDS_A_POINT, Ledger, entry, worth_recording
 from covey.evaluate.model import Model
 from covey.problem.arrays import Vector
 from covey.problem.seams import Runs
@@ -46,7 +46,7 @@ class LocalBackend:
         ended = perf_counter()
         self.calls += 1
         self.seconds += ended - began
-        if ended - began > WORTH_RECORDING or ended > self._due:
+        if ended - began > SECONDS_A_POINT or ended > self._due:
             self._note((experiment, point[None]), FunctionModel.as_runs(outcome), began, ended)
         return outcome
 
@@ -60,7 +60,7 @@ class LocalBackend:
         return runs
 
     def _note(self, call: Call, runs: Runs, began: float, ended: float) -> None:
-        if ended - began > WORTH_RECORDING * len(call[1]):
+        if worth_recording(ended - began, runs):
             self._entries.append(entry(*call, runs))
         if ended > self._due:
             self._due = ended + BEAT

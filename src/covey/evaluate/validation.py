@@ -61,8 +61,8 @@ def _check_vectorized(job: Job, evaluate: Evaluator, centre: Vector) -> None:
     )
     if alone.ok.all() and together.message and not together.ok.sum() % len(points):
         raise InputError(
-            f"{job.name}: {together.message.rstrip('.')}. That was for a batch, whose points all run one at a time. "
-            f"The model is marked vectorized. {advice}"
+            f"{job.name}: {together.message.rstrip('.')}. That was for a batch, whose points all run one "
+            f"at a time. The model is marked vectorized. {advice}"
         )
     vectorized = {
         experiment.name: experiment.place for experiment in job.experiments if experiment.vectorized
@@ -139,7 +139,7 @@ def unreproduced(problem: Problem, evaluate: Evaluator, points: Matrix, stored: 
         if gaps.max() > NEGLIGIBLE:
             term = problem.terms[gaps.argmax()]
             return (
-                f'the model of experiments.{term.experiment} now gives another "{term.column}" at a stored point '
-                f"({where}), by {gaps.max():.3g} noise sds"
+                f'the model of experiments.{term.experiment} now gives another "{term.column}" '
+                f"at a stored point ({where}), by {gaps.max():.3g} noise sds"
             )
     return ""

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from covey.errors import Stopped
 from covey.evaluate.evaluator import Call
-from covey.evaluate.ledger import WORTH_RECORDING, Ledger, entry
+from covey.evaluate.ledger import Ledger, entry, worth_recording
 from covey.evaluate.local import single
 from covey.evaluate.model import Model
 from covey.problem.arrays import Matrix, Vector
@@ -106,7 +106,7 @@ class Broker:
         seconds = perf_counter() - parcel.began
         self._pace[parcel.calls[0][0]] = seconds / len(results)
         self.calls, self.seconds = self.calls + len(results), self.seconds + seconds
-        if seconds > WORTH_RECORDING * sum(len(points) for _, points in parcel.calls):
+        if worth_recording(seconds / len(results), results[0]):
             self._record([entry(*call, runs) for call, runs in zip(parcel.calls, results, strict=True)])
         for (request, place), runs in zip(parcel.places, results, strict=True):
             request.results[place] = runs

@@ -45,7 +45,7 @@ class Keeper:
     """Rank 0 holds the lock and writes all but the draws. `shared` says that all ranks reach the path."""
 
     def __init__(self, world: World, path: Path, shared: bool, cleanup: ExitStack) -> None:
-        self._world, self._path, self._cleanup = world, path, cleanup
+        self._world, self._path, self._shared, self._cleanup = world, path, shared, cleanup
         self._mpio = world.lead(lambda: shared and world.comm is not None and parallel.available(path))
         self._writer: Writer | None = None
         self._holders: Any = None
@@ -82,11 +82,12 @@ class Keeper:
         self._world.lead(start)
 
     def ledger(self) -> Ledger:
-        def read() -> bytes:
+        ledger = Ledger()
+        if self._shared or self._writer:
             with Reader(self._path) as reader:
-                return reader.ledger()
-
-        return Ledger(self._world.lead(read))
+                ledger = Ledger(reader.ledger())
+        self._world.gather(None)
+        return ledger
 
     def restore(self, history: History) -> None:
         """Each rank reads its own chains' committed draws."""

@@ -158,7 +158,8 @@ class Session:
     ) -> Pointwise:
         ensemble, keeper, world = self._ensemble, self._keeper, self._world
         ensemble.problem, ensemble.record = study.problem, keeper.record
-        ensemble.replay(keeper.ledger())
+        if self._found:
+            ensemble.replay(keeper.ledger())
 
         def watch() -> None:
             if world.rank == 0:

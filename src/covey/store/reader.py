@@ -1,5 +1,6 @@
 """Reading a result file, which another process may be writing."""
 
+import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ import h5py
 import numpy as np
 
 from covey.errors import InputError
-from covey.evaluate.ledger import whole_length
+from covey.evaluate.ledger import whole_entries
 from covey.problem.arrays import Matrix
 from covey.store.codec import decode
 from covey.store.content import FORMAT_VERSION, Checkpoint, Contents, Study, Tables
@@ -96,9 +97,11 @@ class Reader:
                 slab[:, columns] = dataset[chain, first:last]
             yield first, slab
 
-    def ledger(self) -> bytes:
-        data: bytes = self._file["checkpoint/ledger"][:].tobytes()
-        return data[: whole_length(data)]
+    def ledger(self) -> Iterator[bytes]:
+        """Its entries, one at a time: together they can be large."""
+        dataset, descriptor = self._file["checkpoint/ledger"], self._file.id.get_vfd_handle()
+        first = dataset.id.get_offset()
+        return whole_entries(lambda length, at: os.pread(descriptor, length, first + at), len(dataset))
 
     @property
     def pointwise_groups(self) -> list[str]:

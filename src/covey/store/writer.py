@@ -124,7 +124,7 @@ class Writer:
         """Add to the ledger. A kill cannot lose it; a power cut can lose the last second."""
         data = b"".join(entries)
         if self._ledger_end + len(data) + FRAME.size > self._room.ledger:
-            room = replace(self._room, ledger=4 * self._room.ledger + 2 * len(data))
+            room = replace(self._room, ledger=2 * self._room.ledger + 2 * len(data))
             self._rebuild(self._committed, "running", {}, room)
         with disk.writing(self.path):
             disk.write(
@@ -150,9 +150,9 @@ class Writer:
         self, checkpoint: Checkpoint, old: Reader | None, status: str, pointwise: Pointwise, least: Room
     ) -> None:
         study, live = self._study, status == "running"
-        slot, ledger = _slot(encode(checkpoint), 0, 0), old.ledger() if old else b""
+        slot, ledger = _slot(encode(checkpoint), 0, 0), sum(map(len, old.ledger())) if old else 0
         chains, count = (old.chains, old.count) if old else (0, 0)
-        room = Room(0, 0, len(slot), len(ledger) + FRAME.size)
+        room = Room(0, 0, len(slot), ledger + FRAME.size)
         groups = {"": layout.root_group(study, checkpoint, status, self._writer)}
         covariance = None
         if live:
@@ -176,13 +176,16 @@ class Writer:
             for offset, data in [
                 *skeleton.writes,
                 (offsets["checkpoint/slots"], slot),
-                (offsets["checkpoint/ledger"], ledger),
             ]:
                 disk.write(descriptor, offset, data)
             if old:
                 self._copy_draws(old, descriptor, offsets, room.draws)
+                offset = offsets["checkpoint/ledger"]
+                for entry in old.ledger():
+                    disk.write(descriptor, offset, entry)
+                    offset += len(entry)
         self._offsets, self._room, self._committed = offsets, room, checkpoint
-        self._commits, self._first, self._ledger_end = 0, 0, len(ledger)
+        self._commits, self._first, self._ledger_end = 0, 0, ledger
 
     def _checkpoint_group(self, room: Room, slots: int) -> Group:
         variables = {
