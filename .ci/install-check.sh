@@ -84,7 +84,7 @@ from_git() {
         pip_install "git$1" "git+file://$root"
         without_mpi "git$1"
     fi
-    pip_install "git$1" "covey[mpich] @ git+file://$root"
+    pip_install "git$1" "covey[mpich] @ git+file://localhost$root" # pip 23 needs a host in this form
     source "$work/git$1/bin/activate"
     first_run "git$1" serial covey
 }
