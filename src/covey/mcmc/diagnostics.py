@@ -5,6 +5,7 @@ for a cheap model, ArviZ's import and repeated ranking would cost more than the 
 """
 
 from dataclasses import fields
+from functools import lru_cache
 
 import numpy as np
 from scipy import special as sp
@@ -45,8 +46,8 @@ def gelman_rubin(draws: Matrix) -> float:
 def _autocovariance(centred: Matrix, lags: int) -> Vector:
     """Mean over chains. A few lags are quicker summed directly than transformed."""
     count = centred.shape[1]
-    if lags <= 64:
-        sums = np.array([np.vecdot(centred[:, : count - k], centred[:, k:]).sum() for k in range(lags)])
+    if lags <= 64:  # chain by chain, which stays in the cache
+        sums = np.sum([[chain[: count - k].dot(chain[k:]) for k in range(lags)] for chain in centred], axis=0)
     else:
         length = 1 << (2 * count - 1).bit_length()
         power = sum(abs(np.fft.rfft(chain, length)) ** 2 for chain in centred)
@@ -78,14 +79,28 @@ def ess(draws: Matrix) -> float:
     return float(draws.size / max(tau, 1 / np.log10(draws.size)))
 
 
-def _normal_scores(values: Vector, order: Indices) -> Vector:
-    """Rank-normalise, given the sorting order. Ties share their mean rank."""
-    ranked = values[order]
-    edges = np.flatnonzero(np.concatenate([[True], ranked[1:] != ranked[:-1], [True]]))
-    ranks = (edges[:-1] + edges[1:] + 1) / 2
-    scores = np.empty(len(values))
-    scores[order] = np.repeat(sp.ndtri((ranks - 3 / 8) / (len(values) + 1 / 4)), np.diff(edges))
+@lru_cache(maxsize=1)
+def _score_table(count: int) -> Vector:
+    """The normal score of each whole rank. Every parameter uses it twice."""
+    return np.asarray(sp.ndtri((np.arange(1, count + 1) - 3 / 8) / (count + 1 / 4)))
+
+
+def _normal_scores(ranked: Vector, order: Indices) -> Vector:
+    """Rank-normalise the values that `order` sorts into `ranked`. Ties share their mean rank."""
+    count, tied = len(ranked), ranked[1:] == ranked[:-1]
+    starts, ends = np.flatnonzero(np.diff(tied, prepend=False, append=False)).reshape(-1, 2).T
+    in_order = _score_table(count).copy()
+    shared = sp.ndtri(((starts + ends) / 2 + 5 / 8) / (count + 1 / 4))
+    in_order[np.append(tied, False) | np.append(False, tied)] = np.repeat(shared, ends - starts + 1)
+    scores = np.empty(count)
+    scores[order] = in_order
     return scores
+
+
+def _quantile(ranked: Vector, level: float) -> float:
+    below, share = divmod(level * (len(ranked) - 1), 1)
+    low, high = ranked[int(below) : int(below) + 2]
+    return float(low + share * (high - low))
 
 
 def diagnose(draws: Matrix) -> Vector:
@@ -95,24 +110,19 @@ def diagnose(draws: Matrix) -> Vector:
         return np.full(len(fields(Diagnostics)), np.nan)
     half = count // 2
     split = np.concatenate([draws[:, :half], draws[:, count - half :]])
-    values = split.ravel()
-    order = np.argsort(values)
-    ranked = values[order]
-    folded = abs(values - ranked[half * len(draws) - 1 : half * len(draws) + 1].mean())
-    folded_order = order[np.argsort(folded[order], kind="stable")]  # two sorted runs: a quick merge
+    order = np.argsort(split, axis=None)
+    ranked = split.ravel()[order]
     with np.errstate(all="ignore"):
-        scores = _normal_scores(values, order).reshape(split.shape)
-        spread = gelman_rubin(_normal_scores(folded, folded_order).reshape(split.shape))
-        below = [split <= edge for edge in np.quantile(ranked if count % 2 == 0 else draws, [0.05, 0.95])]
-        return np.array(
-            [
-                gelman_rubin(draws),
-                np.fmax(gelman_rubin(scores), spread),
-                ess(scores),
-                np.min([ess(indicator.astype(float)) for indicator in below]),
-                draws.std(ddof=1) / np.sqrt(ess(split)),
-            ]
-        )
+        scores = _normal_scores(ranked, order).reshape(split.shape)
+        location, bulk = gelman_rubin(scores), ess(scores)
+        whole = np.sort(draws, axis=None) if count % 2 else ranked
+        tail = np.min([ess((split <= _quantile(whole, level)).astype(float)) for level in (0.05, 0.95)])
+        del scores, whole
+        folded = abs(ranked - ranked[len(ranked) // 2 - 1 : len(ranked) // 2 + 1].mean())
+        merge = np.argsort(folded, kind="stable")  # two sorted runs, so this is quick
+        spread = gelman_rubin(_normal_scores(folded[merge], order[merge]).reshape(split.shape))
+        mcse = draws.std(ddof=1) / np.sqrt(ess(split))
+        return np.array([gelman_rubin(draws), np.fmax(location, spread), bulk, tail, mcse])
 
 
 def tabulate(rows: list[Vector]) -> Diagnostics:
