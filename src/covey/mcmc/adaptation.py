@@ -41,6 +41,8 @@ class Adaptation:
     moves: float = 0.0  # the acceptance rate times the kept draws
     visits: Vector | None = None  # kept draws in each basin
     audited: bool = False
+    endless: tuple[str, ...] | None = None  # parameters along which the posterior is improper, once checked
+    delivered: bool = False  # these draws have met a target, which has since been raised
     lengths: Vector | None = None  # of each kind of local step, once those are in use
     settling: int = 0  # blocks left in which to adjust them
 

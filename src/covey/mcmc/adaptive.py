@@ -31,6 +31,8 @@ def step(sampling: Sampling, state: State) -> State:
     with np.errstate(all="ignore"):
         state = _step(sampling, state)
         inner: Adaptation = state.inner
+        if inner.way == LAPLACE and not inner.trial:
+            state = verdict.surveyed(sampling, state)
         # The size is stored, so that an interrupted block is replayed whatever the limits have become.
         if not (state.done or inner.block or survey.due(sampling, inner)):
             block = schedule.block(sampling, inner)
@@ -148,12 +150,14 @@ def _better_way(sampling: Sampling, inner: Adaptation) -> str | None:
     if not _can_retune(sampling, inner):
         return None
     if inner.way == METROPOLIS:
-        runs = inner.trial.tally.count * inner.stride
+        runs = 0 if inner.delivered else inner.trial.tally.count * inner.stride
         return METROPOLIS if choice.walk_again(problem, form, runs, settings.target_ess) else None
     options = choice.ways(problem, settings.sampler, bool(inner.sketcher.groups))
     if inner.way == LAPLACE:  # the chains have only now left their summits
         return choice.first(problem, options)
     remaining = settings.target_ess / max(form.latest, 1e-9) - inner.trial.tally.count
+    if inner.delivered:  # the user has these draws, so only a great gain is worth giving them up
+        remaining /= 4
     return choice.better(problem, inner.forms, inner.way, options, remaining, settings)
 
 

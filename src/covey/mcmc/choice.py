@@ -74,6 +74,11 @@ def _hopes(problem: Problem, forms: dict[str, Form], options: tuple[str, ...]) -
     return hopes
 
 
+def walking_efficiency(problem: Problem) -> float:
+    """Below this, local steps do better than independent ones, whose rare large weights also mislead."""
+    return 0.005 if problem.vectorized else max(0.02, 0.1 / problem.parameters.size)
+
+
 def first(problem: Problem, options: tuple[str, ...]) -> str:
     hopes = _hopes(problem, {}, options)
     return min(options, key=lambda way: cost(problem, way) / hopes[way])
@@ -91,8 +96,7 @@ def better(
     hopes = _hopes(problem, forms, options)
     if sum(form.tries for form in forms.values()) > MOST_TRIES:
         hopes = {current: forms[current].latest}
-    # Below this, local steps do better than independent ones, whose rare large weights also mislead.
-    walking = 0.005 if problem.vectorized else max(0.02, 0.1 / problem.parameters.size)
+    walking = walking_efficiency(problem)
     if settings.sampler == "auto" and max(*hopes.values(), forms[current].latest) < walking:
         return METROPOLIS if remaining > settings.target_ess / walking else None
     prices = {way: cost(problem, way) / max(hope, 1e-9) for way, hope in hopes.items()}

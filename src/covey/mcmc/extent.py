@@ -1,4 +1,4 @@
-"""Whether a posterior with flat priors has a finite extent. If not, no number of draws can describe it."""
+"""Signs that a posterior is improper, so that no number of draws can describe it."""
 
 import numpy as np
 
@@ -11,8 +11,20 @@ DISTANCES = (30.0, 1e3, 1e5, 1e7)  # in sds
 DROP = (
     21.0  # in log posterior: a plateau this far down, and as long as the last distance, holds 1% of the mass
 )
+ROUNDING = 1e-12  # noise, relative to the data
 GROWTH = 1e5  # of an sd since the summit, which no proper posterior explains
 COLLINEAR = 1e7  # a marginal sd over a conditional one, where finite differences can no longer tell
+
+
+def vanishing(sampling: Sampling, inner: Adaptation) -> list[str]:
+    """The noise levels that have fallen to rounding error, because the model fits the data exactly."""
+    problem, point = sampling.problem, max(inner.survey.modes, key=lambda mode: mode.lp).point
+    found = set()
+    for term in problem.terms:
+        size = 1.0 if term.log_scale else np.linalg.norm(term.observed)
+        if term.level(point)[0] * np.linalg.norm(term.sd) < ROUNDING * size:
+            found.update(term.levels)
+    return [problem.parameters.labels[index] for index in sorted(found)]
 
 
 def endless(sampling: Sampling, inner: Adaptation) -> list[str]:

@@ -135,8 +135,11 @@ def _ascend(
 
 
 def climb_from(sampling: Sampling, starts: Sequence[Vector], budget: int) -> list[Summit]:
+    """Each start's summit; or none at all, if the runs would not stretch to a Jacobian each."""
     problem = sampling.problem
     allowance = _allowance(problem, CLIMB_ITERATIONS, budget // len(starts))
+    if allowance < problem.modelled.sum() + 3:
+        return []
 
     def task(evaluate: Evaluator, start: Vector) -> Summit:
         return _ascend(problem, evaluate.remembering(), start, CLIMB_TOLERANCE, allowance)

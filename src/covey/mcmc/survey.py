@@ -73,11 +73,11 @@ def first_survey(sampling: Sampling, state: State) -> State:
     """Every chain climbs from its own start."""
     problem = sampling.problem
     summits = climb_from(sampling, [chain.point for chain in state.chains], runs_left(sampling) // 3)
-    sampling.history.trace("climb", _paths(state, summits))
-    chains = tuple(
-        Chain(summit.point, summit.lp, summit.outputs) if summit.lp >= chain.lp else chain
-        for summit, chain in zip(summits, state.chains, strict=True)
-    )
+    sampling.history.trace("climb", _paths(state, summits) if summits else state.starts[:, None])
+    chains = list(state.chains)
+    for index, summit in enumerate(summits):
+        if summit.lp >= chains[index].lp:
+            chains[index] = Chain(summit.point, summit.lp, summit.outputs)
     summits = [summit for summit in summits if summit.lp > -np.inf]
     modes = merged([], [Mode.at(problem, summit) for summit in summits]) or [Mode.vague(problem, chains[0])]
     count = min(wanted_scouts(sampling.settings.target_ess), _affordable(sampling))
@@ -85,7 +85,7 @@ def first_survey(sampling: Sampling, state: State) -> State:
     best = max(chains, key=lambda chain: chain.lp)
     survey, proposal = _cover(sampling, survey, weighty(list(survey.modes))[:MOST_MODES], None)
     inner = Adaptation(survey, Sketcher.about(problem, best.point, best.outputs), LAPLACE, proposal, {})
-    return replace(state, chains=chains, phase="scouting", inner=inner)
+    return replace(state, chains=tuple(chains), phase="scouting", inner=inner)
 
 
 def further_survey(sampling: Sampling, state: State) -> State:
@@ -121,10 +121,10 @@ def followed(sampling: Sampling, state: State) -> State:
     lone = tally.largest_share * tally.count > HEAVY and tally.heaviest[-1] > tally.heaviest[-8:][0] + REACHED
     if not (lone and inner.tries and len(sample.lp)) or len(mixture.regions) >= 2 * MOST_MODES:
         return state
-    summit = climb_from(sampling, [sample.points[sample.log_weights.argmax()]], runs_left(sampling) // 6)[0]
-    if summit.lp == -np.inf:
-        return state
-    modes = merged(inner.survey.modes, [replace(Mode.at(sampling.problem, summit), hits=1)])
+    summits = climb_from(sampling, [sample.points[sample.log_weights.argmax()]], runs_left(sampling) // 6)
+    modes = merged(
+        inner.survey.modes, [Mode.at(sampling.problem, top) for top in summits if top.lp > -np.inf]
+    )
     found = replace(inner, survey=replace(inner.survey, modes=tuple(modes)))
     if len(modes) == len(inner.survey.modes) or not _unreached(sampling, found)[-1]:
         return state

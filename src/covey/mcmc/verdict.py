@@ -12,7 +12,7 @@ from covey.errors import listing
 from covey.mcmc import audit, schedule, stopping, survey
 from covey.mcmc.adaptation import Adaptation
 from covey.mcmc.choice import LAPLACE, METROPOLIS, REHEARSED, SURROGATE, TRANSPORT
-from covey.mcmc.extent import endless
+from covey.mcmc.extent import endless, vanishing
 from covey.mcmc.scouting import wanted_scouts
 from covey.mcmc.state import Sampling, State
 
@@ -45,6 +45,8 @@ def _shortfalls(sampling: Sampling, state: State) -> tuple[State, list[str]]:
 def judged(sampling: Sampling, state: State) -> State:
     inner: Adaptation = state.inner
     count, settings = sampling.history.count, sampling.settings
+    if inner.endless:
+        return _finished(sampling, state, "")
     if count >= inner.look:
         diagnostics = sampling.history.diagnose()
         inner = replace(inner, rate=max(diagnostics.least_ess, 1.0) / count)
@@ -80,39 +82,51 @@ def spent(sampling: Sampling, state: State) -> State:
     return _finished(sampling, replace(state, notes=_notes(sampling, state)), doubt)
 
 
+def _probed(sampling: Sampling, state: State) -> State:
+    if state.inner.endless is not None:
+        return state
+    return replace(state, inner=replace(state.inner, endless=tuple(endless(sampling, state.inner))))
+
+
+def surveyed(sampling: Sampling, state: State) -> State:
+    """Before the first proposal is tried: done, if there is nothing that could be sampled."""
+    if not (names := vanishing(sampling, state.inner)):
+        return state
+    doubt = (
+        f"The model fits the data exactly, so the noise level {listing(names)} falls to rounding error. "
+        "Fix it with a value, or give it a lower bound."
+    )
+    return replace(state, done=True, progress=1.0, doubts=(doubt,), diagnostics=sampling.history.diagnose())
+
+
 def bounded(sampling: Sampling, state: State) -> State:
     """Before tuning yet again: done, if the tuning is chasing an improper posterior."""
-    if state.inner.tries % 3 == 2 and (names := endless(sampling, state.inner)):
-        return _done(state, [_improper(names)])
+    if state.inner.tries % 3 == 2 and (state := _probed(sampling, state)).inner.endless:
+        return _finished(sampling, state, "")
     return state
 
 
-def _improper(names: list[str]) -> str:
-    return (
-        f"The posterior seems improper: it does not fall away along {listing(names)}, which the data do not "
-        "pin down. Replace the flat prior with a proper one, or give it bounds."
-    )
-
-
-def _done(state: State, doubts: list[str]) -> State:
-    """If the run is continued, it is judged again at once."""
-    return replace(state, inner=replace(state.inner, look=0), done=True, progress=1.0, doubts=tuple(doubts))
-
-
 def _finished(sampling: Sampling, state: State, doubt: str) -> State:
+    state = _probed(sampling, state)
     inner: Adaptation = state.inner
-    modes, scouts = list(inner.survey.modes), inner.survey.scouts
-    doubts = [doubt] if doubt else []
-    if names := endless(sampling, inner):
-        doubts = [_improper(names)]
+    doubts, scouts = [doubt] if doubt else [], inner.survey.scouts
+    if inner.endless:
+        doubts = [
+            f"The posterior seems improper: it does not fall away along {listing(inner.endless)}, which the "
+            "data do not pin down. Replace the flat prior with a proper one, or give it bounds."
+        ]
     elif scouts < 0.8 * wanted_scouts(sampling.settings.target_ess):
         doubts = doubts or [f"Only {scouts} scouts could look for other modes. {MORE_RUNS}"]
     elif survey.unseen_share(sampling, inner) > 4 * survey.UNSEEN:
+        advice = "Narrow the priors, or fix the symmetry that makes the modes."
         doubts.append(
-            f"There are more modes than could be found and sampled: {scouts:,} scouts reached at least "
-            f"{len(modes):,}. Narrow the priors, or fix the symmetry that makes the modes."
+            f"There seem to be more modes than could be found and sampled: {scouts:,} scouts reached at "
+            f"least {len(inner.survey.modes):,}. {advice if scouts >= survey.MOST_SCOUTS else MORE_RUNS}"
         )
-    return _done(state, doubts)
+    inner = replace(
+        inner, look=0, delivered=not doubts
+    )  # if the run is continued, it is judged again at once
+    return replace(state, inner=inner, done=True, progress=1.0, doubts=tuple(doubts))
 
 
 def _notes(sampling: Sampling, state: State) -> tuple[str, ...]:

@@ -1,0 +1,192 @@
+"""The auto, transport and surrogate samplers, from starts to verdict."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import support
+from mcmc import large, posteriors
+from mcmc.answers import faults
+from mcmc.posteriors import FLAT, job_of, line, normal
+from support import sample
+
+from covey.mcmc import choice, sampler
+from covey.mcmc.history import History
+from covey.mcmc.state import Sampling
+from covey.store.codec import decode, encode
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:covey")
+TIMES = np.linspace(0, 2, 9)
+LINE = {"t": TIMES, "y": 1 + 2 * TIMES + 0.3 * np.sin(7 * TIMES)}
+
+
+def begun(job, seed=1):
+    settings, ensemble = job.settings(seed, 4), support.ensemble_of(job)
+    history = History(ensemble, 4, job.parameters.size, job.problem.observations)
+    return Sampling(job.problem, settings, ensemble, history)
+
+
+def finish(sampling, state=None, between=lambda state: state):
+    state = state and replace(state, done=False, doubts=())
+    while state is None or not state.done:
+        state = between(sampler.step(sampling, state))
+    return state, np.array([np.concatenate(pieces) for pieces in sampling.history.pieces.values() if pieces])
+
+
+def raised(sampling, **limits):
+    return replace(sampling, settings=replace(sampling.settings, **limits))
+
+
+@pytest.mark.parametrize("name", sorted(set(posteriors.POSTERIORS) - {"product", "hierarchy", "arma"}))
+def test_awkward_posteriors(name):
+    job, answer = posteriors.build(
+        name, vectorized=name not in ("funnel", "hidden_mode", "outliers"), target_ess=2000
+    )
+    run = sample(job)
+    assert not run.state.doubts
+    assert not faults(run.draws, job.parameters.labels, answer)
+
+
+@pytest.mark.parametrize("name", ["trinity_printed", "two_modes_faint", "boxbod_plateau", "eight_schools"])
+@pytest.mark.parametrize("kind", ["transport", "surrogate"])
+def test_cases_that_fool_other_samplers(name, kind):
+    job = support.case(name, {"mcmc.target_ess": 2000, "mcmc.sampler": kind}, vectorized=kind == "transport")
+    run = sample(job)
+    assert run.state.sampler == kind and not run.state.doubts
+    assert not faults(run.draws, job.parameters.labels, support.reference(name)["parameters"])
+
+
+@pytest.mark.parametrize(("name", "most"), [("trinity", 2000), ("boxbod", 1400), ("conduction20", 5000)])
+def test_few_runs_reach_the_target(name, most):
+    run = sample(support.case(name, {"mcmc.target_ess": 400}, vectorized=False))
+    assert run.evaluations < most and run.state.diagnostics.least_ess >= 400 and not run.state.doubts
+
+
+def test_the_state_says_what_was_done():
+    job, _ = posteriors.build("hidden_mode")
+    run = sample(job)
+    state, samples = run.state, run.sampling.history.samples
+    assert "auto picked transport" in state.notes[0] and "found 2 modes" in state.notes[1]
+    assert float(state.notes[3].split("%")[0]) == pytest.approx(
+        100 * (run.draws[..., -1] < 0).mean(), abs=0.06
+    )
+    assert (samples.trace[:, 0] == state.starts).all()
+    assert [phase for phase, _ in samples.phases] == ["climb", "tune-in"]
+    assert state.pooled_covariance == pytest.approx(state.tune_in_covariance.mean(axis=0))
+    points, outputs = np.split(samples.marked, [12], axis=-1)
+    assert job.problem.log_posterior(points, outputs) == pytest.approx(run.lp[:, :: samples.stride])
+
+
+@pytest.mark.parametrize(
+    ("name", "vectorized"),
+    [("few_points", True), ("few_points", False), ("hidden_mode", False), ("ring", True)],
+)
+def test_a_checkpoint_after_every_step_changes_no_bit(name, vectorized):
+    job, _ = posteriors.build(name, vectorized, target_ess=500)
+    _, draws = finish(begun(job))
+    _, again = finish(begun(job), between=lambda state: decode(encode(state)))
+    assert draws.tobytes() == again.tobytes()
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_finished_run_adds_to_its_draws_only_for_a_higher_target(vectorized):
+    sampling = begun(posteriors.build("far_scales", vectorized, target_ess=400)[0])
+    state, first = finish(sampling)
+    runs = sampling.ensemble.evaluations
+    state, same = finish(sampling, state)
+    assert sampling.ensemble.evaluations == runs and same.shape == first.shape
+    more, draws = finish(raised(sampling, target_ess=5000), state)
+    assert more.diagnostics.least_ess >= 5000 and not more.doubts
+    assert (draws[:, : first.shape[1]] == first).all()
+    assert more.inner.survey.scouts > state.inner.survey.scouts
+
+
+@pytest.mark.parametrize("most", [4, 30, 200, 700, 1500])
+def test_the_limit_on_runs_holds_and_can_be_raised(most):
+    job, answer = posteriors.build("outliers", False, target_ess=2000, max_evaluations=most)
+    sampling = begun(job)
+    state, _ = finish(sampling)
+    assert sampling.ensemble.evaluations <= most and "max_evaluations" in state.doubts[0]
+    state, draws = finish(raised(sampling, max_evaluations=100_000), state)
+    assert not state.doubts and not faults(draws, job.parameters.labels, answer)
+
+
+IMPROPER = {
+    "sum": ({"a": FLAT, "b": FLAT}, lambda p, x: (p["a"] + p["b"]) * x["t"], LINE, 0.3),
+    "ignored": ({"a": normal(0.0, 5.0), "b": FLAT}, lambda p, x: p["a"] * x["t"] + 0 * p["b"], LINE, 0.3),
+    "plateau": (
+        {"a": normal(3.0, 3.0), "b": {"prior": "flat", "start": 1.0, "lower": 0}},
+        lambda p, x: p["a"] * np.tanh(p["b"] * x["t"]),
+        LINE,
+        0.8,
+    ),
+    "noise": (
+        {"a": FLAT, "b": FLAT, "s": {"prior": "flat", "start": 1.0, "lower": 0}},
+        line,
+        {"t": [0.0, 1.0, 2.0], "y": [0.1, 1.3, 1.9]},
+        "s",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", IMPROPER)
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_an_improper_posterior_is_named_soon(name, vectorized):
+    parameters, model, data, sd = IMPROPER[name]
+    run = sample(job_of(parameters, model, data, {"sd": sd}, vectorized))
+    assert "improper" in run.state.doubts[0] and run.evaluations < 100_000
+
+
+def test_a_perfect_fit_with_unknown_noise_is_not_trusted():
+    parameters = {"a": normal(0.0, 5.0), "b": normal(0.0, 5.0), "s": normal(0.0, 1.0, lower=0)}
+    run = sample(job_of(parameters, line, {"t": TIMES, "y": 1 + 2 * TIMES}, {"sd": "s"}))
+    assert "exactly" in run.state.doubts[0] and run.evaluations < 100_000
+
+
+def test_too_many_modes_are_not_trusted():
+    parameters = {"k": {"prior": "uniform", "lower": 0.0, "upper": 40.0, "size": 3}}
+    job = job_of(
+        parameters, lambda p, x: np.cos(p["k"]), {"y": np.zeros(3)}, {"sd": 0.02}, max_evaluations=6000
+    )
+    assert "modes" in sample(job).state.doubts[-1]
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_scattered_failures_and_six_digits_bias_nothing(vectorized):
+    parameters, model, data, noise, answer = posteriors.far_scales(np.random.default_rng(5))
+
+    def rough(theta, x):
+        outputs = model(theta, x)
+        digit = 10 ** (np.floor(np.log10(abs(outputs) + 1e-200)) - 5)
+        return np.where(abs(theta["a"]) * 1e3 % 1 < 0.1, np.nan, np.round(outputs / digit) * digit)
+
+    job = job_of(parameters, rough, data, noise, vectorized, target_ess=2000)
+    run = sample(job)
+    assert run.sampling.ensemble.account.failed > 100 and run.evaluations < 30_000
+    assert not run.state.doubts and not faults(run.draws, job.parameters.labels, answer)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_auto_falls_back_to_local_steps(vectorized, monkeypatch):
+    monkeypatch.setattr(choice, "walking_efficiency", lambda problem: 100.0)
+    job, answer = posteriors.build(
+        "hidden_mode" if vectorized else "far_scales", vectorized, target_ess=2000 if vectorized else 1000
+    )
+    sampling = begun(job)
+    state, draws = finish(sampling, between=lambda state: decode(encode(state)))
+    assert state.sampler == "metropolis" and "auto picked metropolis" in state.notes[0] and not state.doubts
+    assert not faults(draws, job.parameters.labels, answer)
+
+
+@pytest.mark.parametrize("chains", [1, 3, 40])
+def test_any_number_of_chains(chains):
+    job, answer = posteriors.build("far_scales", False, chains=chains, target_ess=2000)
+    run = sample(job)
+    assert len(run.draws) == chains and not run.state.doubts
+    assert not faults(run.draws, job.parameters.labels, answer)
+
+
+def test_many_observations_leave_a_small_state():
+    run = sample(large.conduction(5, 30_000, target_ess=400))
+    assert run.state.sampler == "surrogate" and not run.state.doubts and run.evaluations < 2500
+    assert len(encode(run.state)) < 6e6
