@@ -115,6 +115,22 @@ def test_dash_n_pins_no_rank_to_a_core(tmp_path):
     run("-n", job, *settings(methods=["vbayes"], output__check_gaussians=False))
 
 
+TWO_STREAMS = """
+import sys, time
+from covey.runner.launch import join_launcher
+for _ in range(300 * (join_launcher().rank == 0)):
+    print("result")
+    print("message", file=sys.stderr)
+    time.sleep(0.001)
+"""
+
+
+def test_unbuffered_lines_keep_to_their_streams():
+    words = [*command(ranks=2)[:3], sys.executable, "-u", "-c", TWO_STREAMS]
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+    assert done.stdout == "result\n" * 300 and done.stderr.count("message\n") == 300
+
+
 def test_the_launcher_of_another_library_is_refused(tmp_path):
     other = os.environ.get("COVEY_OTHER_MPIEXEC")
     require("other-mpi", other, "COVEY_OTHER_MPIEXEC does not name the mpiexec of another MPI library")

@@ -1,6 +1,8 @@
 """Starting ranks, and recognising the launcher that started them. Imports nothing slow."""
 
+import io
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -91,6 +93,10 @@ def join_launcher() -> Any:
     """MPI's world, if this process is a rank; or else None, with MPI left alone."""
     if not launched():
         return None
+    # Open MPI 5 joins half a line to the rank's next output, even on the other stream: write whole lines.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, write_through=False)
     # Where ranks outnumber cores, MPICH's waits inside HDF5 would spin for whole time slices.
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
     try:
@@ -157,5 +163,7 @@ def relaunch(ranks: int, arguments: Sequence[str]) -> NoReturn:
     words = ["-n", str(ranks), sys.executable, "-P", "-m", "covey", *arguments]
     version = subprocess.run([launcher, "--version"], stdin=subprocess.DEVNULL, capture_output=True).stdout
     if b"open-mpi" in version:
-        sys.exit(_supervise([launcher, *words]))
+        # From version 5 it holds back a line until its end, and so the progress bar, unless told not to.
+        raw = [] if re.search(rb"\) [1-4]\.", version) else ["--output", ":raw"]
+        sys.exit(_supervise([launcher, *raw, *words]))
     os.execv(launcher, [launcher, *words])
