@@ -4,7 +4,16 @@ import os
 import subprocess
 import sys
 
-NAMES = ("samplers", "peers", "gaussians", "metropolis_step", "checkpoints", "workers", "scaling")
+NAMES = (
+    "samplers",
+    "peers",
+    "gaussians",
+    "metropolis_step",
+    "checkpoints",
+    "overheads",
+    "workers",
+    "scaling",
+)
 
 for name in sys.argv[1:] or NAMES:
     print(f"\n## {name}\n", flush=True)

@@ -11,15 +11,27 @@ if TYPE_CHECKING:
     from covey.api import run
     from covey.job.job import Job, load_job
     from covey.report.result import Result, load_result
+    from covey.runner.predict import predict
 
 __version__ = "0.1.0"
-__all__ = ["CoveyError", "InputError", "Job", "Result", "StoreError", "load_job", "load_result", "run"]
+__all__ = [
+    "CoveyError",
+    "InputError",
+    "Job",
+    "Result",
+    "StoreError",
+    "load_job",
+    "load_result",
+    "predict",
+    "run",
+]
 
 _HOMES = {
     "Job": "job.job",
     "load_job": "job.job",
     "Result": "report.result",
     "load_result": "report.result",
+    "predict": "runner.predict",
     "run": "api",
 }
 

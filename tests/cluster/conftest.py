@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from evaluate.outside import until
+from support import wait_for
 
 JOB = """
 seed = 1
@@ -84,7 +84,7 @@ class Slurm:
 
     def wait(self, condition):
         try:
-            return until(condition, 180, pause=0.25)
+            return wait_for(condition, 180, pause=0.25)
         except AssertionError:
             pytest.fail(f"still waiting; the jobs printed:\n{self.output()}")
 

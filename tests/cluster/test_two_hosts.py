@@ -8,8 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from evaluate.outside import until
-from support import command
+from support import command, wait_for
 
 import covey
 
@@ -39,7 +38,9 @@ def prefix():
             for device in ("lo", "cable"):
                 ip("-n", prefix + host, "link", "set", device, "up")
         # MPI passes over a device until the kernel has noticed its carrier.
-        until(lambda: all("state UP" in ip("-n", name, "link", "show", "cable") for name in (first, second)))
+        wait_for(
+            lambda: all("state UP" in ip("-n", name, "link", "show", "cable") for name in (first, second))
+        )
         yield prefix
     finally:
         for name in (first, second):

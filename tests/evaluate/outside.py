@@ -1,10 +1,10 @@
 """Helpers for the tests of models that run outside Covey's process."""
 
-import time
 from contextlib import suppress
 
 import numpy as np
 import psutil
+from support import wait_for
 
 from covey.job.job import Job
 
@@ -29,18 +29,9 @@ def points(*values):
     return np.array(values, float).reshape(len(values), -1)
 
 
-def until(condition, seconds=60, pause=0.02):
-    """The condition's first true value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(pause)
-    return value
-
-
 def pids(path, count=1):
     """The process ids that a run writes to a file, one to a line."""
-    until(lambda: path.exists() and path.read_text().count("\n") >= count)
+    wait_for(lambda: path.exists() and path.read_text().count("\n") >= count)
     return [int(word) for word in path.read_text().split()]
 
 

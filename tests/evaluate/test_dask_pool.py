@@ -14,9 +14,9 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster, default_client
-from evaluate.outside import LINE, NORMAL, X, alive, descendants, experiment, pids, points, shell, until
+from evaluate.outside import LINE, NORMAL, X, alive, descendants, experiment, pids, points, shell
 from pydantic import ValidationError
-from support import ROOT
+from support import ROOT, wait_for
 
 import covey
 from covey.errors import CoveyError, InputError
@@ -112,7 +112,7 @@ def test_killing_workers_changes_nothing(pool, client, tmp_path):
     (run,) = pids(tmp_path / "pids")
     for worker in client.run(os.getpid).values():
         os.kill(worker, signal.SIGKILL)
-    until(lambda: not alive(run))
+    wait_for(lambda: not alive(run))
     (tmp_path / "go").touch()
     np.testing.assert_array_equal(outputs(future), [-2 * X])
 
@@ -123,7 +123,7 @@ def test_closing_leaves_a_passed_client_open_and_clean(pool, client, tmp_path):
     assert traces(client)
     pool.close()
     assert all(future.cancelled() for future in futures)
-    until(lambda: not any(map(alive, running)) and not traces(client))
+    wait_for(lambda: not any(map(alive, running)) and not traces(client))
     assert client.submit(abs, -3).result(60) == 3
 
 
@@ -135,7 +135,7 @@ def test_a_job_runs_on_a_passed_client(client):
 
     there, here = covey.run(job(), client=client), covey.run(job())
     assert there.gaussians["vbayes"].mode == here.gaussians["vbayes"].mode == pytest.approx(14 / 15)
-    until(lambda: client.status == "running" and not traces(client))
+    wait_for(lambda: client.status == "running" and not traces(client))
 
 
 @pytest.mark.parametrize("key", ["workers", "scheduler_file"])
@@ -153,7 +153,7 @@ def test_a_script_with_no_main_guard_leaves_nothing_after_sigkill(client, tmp_pa
             everyone = {*pids(tmp_path / "pids"), *descendants(process.pid)}
         finally:
             process.kill()
-    until(lambda: not any(map(alive, everyone)) and not traces(client))
+    wait_for(lambda: not any(map(alive, everyone)) and not traces(client))
     assert not list((tmp_path / "tmp").iterdir())
 
 

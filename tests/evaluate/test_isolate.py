@@ -8,7 +8,8 @@ import time
 
 import numpy as np
 import pytest
-from evaluate.outside import X, alive, experiment, points, until
+from evaluate.outside import X, alive, experiment, points
+from support import wait_for
 
 from covey.errors import InputError
 from covey.evaluate.function import FunctionModel
@@ -72,7 +73,7 @@ def test_a_child_killed_between_runs_costs_nothing(build):
     model = build(experiment(model=whoami().model), isolate=True)
     pid = int(model(points(1)).outputs[0, 0])
     os.kill(pid, signal.SIGKILL)
-    until(lambda: not alive(pid))
+    wait_for(lambda: not alive(pid))
     assert model(points(1)).ok.all()
 
 

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from evaluate.outside import LINE, alive, descendants, experiment, pids, points, shell, until
-from support import ROOT
+from evaluate.outside import LINE, alive, descendants, experiment, pids, points, shell
+from support import ROOT, wait_for
 
 from covey.errors import Stopped
 from covey.evaluate.process import Keeper
@@ -89,7 +89,7 @@ def test_nothing_outlives_a_sigkill(tmp_path, kind):
             assert list((tmp_path / "tmp").iterdir())
         finally:
             os.killpg(covey.pid, signal.SIGKILL)
-    until(lambda: not any(map(alive, everyone)))
+    wait_for(lambda: not any(map(alive, everyone)))
     assert not list((tmp_path / "tmp").iterdir())
 
 
@@ -115,7 +115,7 @@ def test_a_run_ended_from_outside_is_made_again(build, tmp_path, trap, number, t
             os.kill(named[target], number)
         assert call.result(60).outputs.tolist() == [[7, 7, 7]]
     assert not (tmp_path / "failures").exists()
-    until(lambda: not alive(program))
+    wait_for(lambda: not alive(program))
 
 
 def test_a_program_dies_with_its_keeper(tmp_path):
@@ -124,7 +124,7 @@ def test_a_program_dies_with_its_keeper(tmp_path):
     keeper.start(["sh", "-c", "sleep 600 & printf '%s\\n' $$ $! > pids; wait"], str(tmp_path), os.environ)
     program, child = pids(tmp_path / "pids", 2)
     psutil.Process(program).parent().kill()
-    until(lambda: not (alive(program) or alive(child)))
+    wait_for(lambda: not (alive(program) or alive(child)))
     keeper.close()
 
 

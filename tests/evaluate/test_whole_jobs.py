@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 import pytest
-from evaluate.outside import alive, descendants, pids, until
-from support import ROOT, case, cases, cli, command, mcse, reference
+from evaluate.outside import alive, descendants, pids
+from support import ROOT, case, cases, cli, command, mcse, reference, wait_for
 
 import covey
 
@@ -100,7 +100,7 @@ def test_a_signal_abandons_the_runs_on_dask(tmp_path):
         finally:
             process.kill()
     assert process.returncode == 75
-    until(lambda: not any(map(alive, everyone)))
+    wait_for(lambda: not any(map(alive, everyone)))
     assert not (tmp_path / "job.h5.failures").exists()
 
 

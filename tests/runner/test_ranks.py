@@ -1,6 +1,7 @@
 """Real mpiexec: the papers' job, identical draws on any number of ranks, and faults on one rank."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -191,3 +192,17 @@ def test_the_python_api_uses_mpi_only_when_given_a_communicator(tmp_path):
     words = [*launcher, sys.executable, "-c", SCRIPT, decay_job(tmp_path), tmp_path / "out.h5"]
     subprocess.run(words, check=True, timeout=120, stdin=subprocess.DEVNULL)
     assert covey.load_result(tmp_path / "out.h5").status == "finished"
+
+
+@pytest.mark.parametrize(("variables", "threads"), [({}, "1"), ({"OMP_NUM_THREADS": "2"}, "2")])
+@pytest.mark.parametrize("python", [False, True])
+def test_each_process_has_one_blas_thread_unless_told_otherwise(tmp_path, variables, threads, python):
+    body = "import threadpoolctl as t\nprint('threads', max(p['num_threads'] for p in t.threadpool_info()))"
+    job = decay_job(tmp_path, body)
+    job.write_text('methods = ["vbayes"]' + job.read_text())
+    environment = {
+        name: value for name, value in os.environ.items() if "_NUM_THREADS" not in name
+    } | variables
+    words = [sys.executable, "-c", "import covey; covey.run('job.toml')"] if python else command("run", job)
+    done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    assert set(re.findall(r"threads (\d+)", done.stdout + done.stderr)) == {threads}

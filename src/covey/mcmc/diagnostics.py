@@ -109,7 +109,7 @@ def diagnose(draws: Matrix) -> Vector:
     if count < FEWEST_DRAWS or draws.min() == draws.max():
         return np.full(len(fields(Diagnostics)), np.nan)
     half = count // 2
-    split = np.concatenate([draws[:, :half], draws[:, count - half :]])
+    split = (np.delete(draws, half, axis=1) if count % 2 else draws).reshape(-1, half)
     order = np.argsort(split, axis=None)
     ranked = split.ravel()[order]
     with np.errstate(all="ignore"):
@@ -119,8 +119,12 @@ def diagnose(draws: Matrix) -> Vector:
         tail = np.min([ess((split <= _quantile(whole, level)).astype(float)) for level in (0.05, 0.95)])
         del scores, whole
         folded = abs(ranked - ranked[len(ranked) // 2 - 1 : len(ranked) // 2 + 1].mean())
+        del ranked
         merge = np.argsort(folded, kind="stable")  # two sorted runs, so this is quick
-        spread = gelman_rubin(_normal_scores(folded[merge], order[merge]).reshape(split.shape))
+        folded, order = folded[merge], order[merge]
+        del merge
+        spread = gelman_rubin(_normal_scores(folded, order).reshape(split.shape))
+        del folded, order
         mcse = draws.std(ddof=1) / np.sqrt(ess(split))
         return np.array([gelman_rubin(draws), np.fmax(location, spread), bulk, tail, mcse])
 

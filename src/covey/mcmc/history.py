@@ -118,8 +118,8 @@ class History:
                 group, ensemble.exchange([self._column(i) for i in group]), strict=True
             ):
                 if parcels:
-                    columns = {chain: column for parcel in parcels for chain, column in parcel.items()}
-                    rows[index] = diagnose(np.array([columns[chain] for chain in sorted(columns)]))
+                    owners = {chain: parcel for parcel in parcels for chain in parcel}
+                    rows[index] = diagnose(np.array([owners[chain].pop(chain) for chain in sorted(owners)]))
         return tabulate(ensemble.map(lambda _, index: rows[index], range(self._parameters)))
 
     def gather(self, most: int) -> Array:

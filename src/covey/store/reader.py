@@ -71,9 +71,10 @@ class Reader:
         for _ in range(20):  # the writer may lap a slow reader
             # Datasets are opened afresh, as HDF5 caches small reads for as long as one is open.
             number = int(self._file["checkpoint/commit"][0])
-            slot = self._file["checkpoint/slots"][number % 2].tobytes()
-            written, checksum, length, first = SLOT.unpack_from(slot)
-            body = slot[SLOT.size : SLOT.size + length]
+            slots = self._file["checkpoint/slots"]
+            written, checksum, length, first = SLOT.unpack(slots[number % 2, : SLOT.size].tobytes())
+            body = slots[number % 2, SLOT.size : SLOT.size + min(length, slots.shape[1])].tobytes()
+            del slots
             if written == number and zlib.crc32(body) == checksum:
                 return decode(body), first
         raise ValueError("its checkpoint fails its checksum")

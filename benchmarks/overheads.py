@@ -1,4 +1,4 @@
-"""Measures what Covey adds to a run: python tests/evaluate/overheads.py"""
+"""What Covey adds to one run: of a program, in a child process, over Dask, and through the ranks' queue."""
 
 import subprocess
 import tempfile
@@ -8,15 +8,33 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from outside import experiment, points
 
+import covey
+from benchmarks.commands import JOBS, covey_command
 from covey.evaluate.dask_pool import DaskPool
 from covey.evaluate.guard import build_model
 from covey.job.dask_keys import DaskKeys
 
 RUNS, ROWS, THREADS = 400, 25, 16
 DATA = {"x": np.arange(ROWS), "y": np.ones(ROWS)}
-POINT = points(0.1)
+QUEUED = """
+import os, time
+from covey.models.fireball import radius
+
+def predict(theta, x):
+    time.sleep(0.002)
+    if os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "0":
+        with open(os.path.join(os.path.dirname(__file__), "cpu"), "a") as log:
+            print(time.process_time(), file=log)
+    return radius(theta, x)
+"""
+POINT = np.array([[0.1]])
+
+
+def experiment(folder, **keys):
+    parameters = {"a": {"prior": "normal", "mean": 0, "sd": 1}}
+    keys |= {"data": DATA, "observe": {"y": {"sd": 1.0}}}
+    return covey.Job("job", folder, parameters=parameters, experiments={"e": keys}).experiments[0]
 
 
 def medians(*calls):
@@ -38,7 +56,7 @@ def program(folder):
     (folder / "deck").write_text("y\n" + "{{ a }}\n" * ROWS)
     command = ["cp", "deck", "out.csv"]
     keys = {"command": command, "templates": {"deck": "deck"}, "inputs": "x.csv", "result": "out.csv"}
-    with closing(build_model(experiment(folder, data=DATA, **keys), None)) as model:
+    with closing(build_model(experiment(folder, **keys), None)) as model:
         assert model(POINT).ok.all()
         bare, whole = medians(lambda: subprocess.run(command, cwd=folder), lambda: model(POINT))
         began = cpu_seconds()
@@ -49,7 +67,7 @@ def program(folder):
 
 
 def function(folder):
-    line = experiment(model=lambda theta, x: theta["a"] * x["x"], data=DATA)
+    line = experiment(folder, model=lambda theta, x: theta["a"] * x["x"])
     with closing(build_model(line, None, isolate=True)) as model:
         print(f"A Python model in a child process: {medians(lambda: model(POINT))[0]:.2f} ms")
     began = time.perf_counter()
@@ -66,7 +84,18 @@ def function(folder):
         print(f"CPU time in Covey's process for a task: {1000 * (time.process_time() - began) / RUNS:.2f} ms")
 
 
+def queue(folder):
+    """One chain on three ranks, with runs of 2 ms, so that every run goes through rank 0's queue."""
+    (folder / "model.py").write_text(QUEUED)
+    keys = {"experiments.film.model": f"{folder}/model.py:predict", "experiments.film.vectorized": False}
+    keys |= {"mcmc.chains": 1, "mcmc.target_ess": 5000}
+    covey_command("run", JOBS / "trinity_printed.toml", "-o", folder / "out.h5", "-n", 3, keys=keys)
+    cpu, runs = np.loadtxt(folder / "cpu"), covey.load_result(folder / "out.h5").evaluations["mcmc"]
+    print(f"CPU time on rank 0 for a queued run, sampler included: {1000 * np.ptp(cpu) / runs:.2f} ms")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         program(Path(name))
         function(Path(name))
+        queue(Path(name))
