@@ -39,5 +39,6 @@ UNFINISHED := build/venv-unfinished
 	@if test -e $(UNFINISHED); then rm -rf .venv; fi
 	test -x $(BIN)/python || { mkdir -p build && touch $(UNFINISHED) && $(CREATE); }
 	$(BIN)/python -m pip install --quiet -e ".[test$$(test -d .venv/conda-meta || echo ,mpich)]"
+	$(BIN)/python -m compileall -q src
 	@rm -f $(UNFINISHED)
 	@touch $@
