@@ -169,9 +169,7 @@ def test_scattered_failures_and_six_digits_bias_nothing(vectorized):
 @pytest.mark.parametrize("vectorized", [False, True])
 def test_auto_falls_back_to_local_steps(vectorized, monkeypatch):
     monkeypatch.setattr(choice, "walking_efficiency", lambda problem: 100.0)
-    job, answer = posteriors.build(
-        "hidden_mode" if vectorized else "far_scales", vectorized, target_ess=2000 if vectorized else 1000
-    )
+    job, answer = posteriors.build("heavy_tails" if vectorized else "far_scales", vectorized, target_ess=2000)
     sampling = begun(job)
     state, draws = finish(sampling, between=lambda state: decode(encode(state)))
     assert state.sampler == "metropolis" and "auto picked metropolis" in state.notes[0] and not state.doubts

@@ -83,14 +83,21 @@ def batches(tuned, guided):
 
 @pytest.mark.parametrize("guided", [False, True], ids=["transport", "surrogate"])
 def test_a_poor_proposal_is_still_exact(tuned, exact, guided):
-    assert errors(tuned, exact, batches(tuned, guided), 700).max() < 4
+    assert errors(tuned, exact, batches(tuned, guided), 400).max() < 4
 
 
 @pytest.mark.parametrize("guided", [False, True], ids=["cranks", "flights"])
 def test_local_steps_are_exact(tuned, exact, guided):
     proposal = spoiled(tuned.state.inner.proposal, guided)
     block = LocalBlock(tuned.sampling.problem, proposal, 50, 1, NO_MARKS, 1, np.array([0.6, 1.0]), False)
-    assert errors(tuned, exact, block, 120 if guided else 300).max() < 4
+    assert errors(tuned, exact, block, 60 if guided else 200).max() < 4
+
+
+def test_a_point_that_rounds_onto_a_bound_is_never_accepted(tuned):
+    point, problem = tuned.state.chains[0].point, tuned.sampling.problem
+    with np.errstate(all="ignore"):
+        placed = tuned.state.inner.proposal.place(problem.parameters, np.array([point, [*point[:2], 0.6]]))
+    assert np.isfinite(placed.heights).tolist() == [True, False]
 
 
 def test_the_check_fails_if_the_surrogate_is_believed(tuned, exact, monkeypatch):

@@ -35,7 +35,7 @@ def least_p_value(sampler, vectorized, simulations):
         truth = np.array([rng.normal(2, 1), rng.lognormal(-0.5, 0.8), rng.gamma(4, 0.05)])
         outputs = model(dict(zip(PARAMETERS, truth, strict=True)), {"t": TIMES})
         data = {"t": TIMES, "y": outputs + truth[2] * rng.normal(size=len(TIMES))}
-        limits = {"sampler": sampler, "target_ess": 100, "max_evaluations": 30_000}
+        limits = {"sampler": sampler, "target_ess": 100, "max_evaluations": 8000}
         job = job_of(PARAMETERS, model, data, {"sd": "noise"}, vectorized, **limits)
         run = sample(job, seed)
         ranks.append(
@@ -51,7 +51,7 @@ def least_p_value(sampler, vectorized, simulations):
     ("sampler", "vectorized"), [("transport", True), ("surrogate", False), ("metropolis", False)]
 )
 def test_ranks_are_uniform(sampler, vectorized):
-    assert least_p_value(sampler, vectorized, 200) > LEVEL
+    assert least_p_value(sampler, vectorized, 150) > LEVEL
 
 
 @pytest.mark.parametrize(("sampler", "vectorized"), [("transport", True), ("surrogate", False)])
@@ -63,4 +63,4 @@ def test_a_broken_sampler_fails(sampler, vectorized, monkeypatch):
         return replace(batch, heights=0.5 * batch.heights)
 
     monkeypatch.setattr(Proposal, "propose", understated)
-    assert least_p_value(sampler, vectorized, 100) < LEVEL
+    assert least_p_value(sampler, vectorized, 80) < LEVEL

@@ -198,8 +198,11 @@ def _retuned(sampling: Sampling, state: State, way: str) -> State:
     size = sampling.problem.parameters.size
 
     def tune(_: Evaluator) -> Proposal:
-        with np.errstate(all="ignore"):
-            return packed(_tuned(sampling, state, way))
+        try:
+            with np.errstate(all="ignore"):
+                return packed(_tuned(sampling, state, way))
+        except np.linalg.LinAlgError:  # any proposal is exact, and the next try will have more runs to go on
+            return inner.proposal
 
     fresh = Adaptation(
         inner.survey, inner.sketcher, way, sampling.ensemble.once(tune), inner.forms, inner.tries + 1

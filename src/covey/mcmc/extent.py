@@ -19,7 +19,7 @@ COLLINEAR = 1e7  # a marginal sd over a conditional one, where finite difference
 def vanishing(sampling: Sampling, inner: Adaptation) -> list[str]:
     """The noise levels that have fallen to rounding error, because the model fits the data exactly."""
     problem, point = sampling.problem, max(inner.survey.modes, key=lambda mode: mode.lp).point
-    found = set()
+    found: set[int] = set()
     for term in problem.terms:
         size = 1.0 if term.log_scale else np.linalg.norm(term.observed)
         if term.level(point)[0] * np.linalg.norm(term.sd) < ROUNDING * size:

@@ -71,7 +71,8 @@ class Proposal:
             self._measure(parameters, points[first : first + ROWS]) for first in range(0, len(points), ROWS)
         ]
         heights, jumps, cells = (np.concatenate(column) for column in zip(*parts, strict=True))
-        return Walkers(points, possible(heights), possible(jumps), cells)
+        # A draw that rounds onto a bound has no density in the mixture, so the surrogate must disown it too.
+        return Walkers(points, np.where(jumps > -np.inf, possible(heights), -np.inf), possible(jumps), cells)
 
     def fresh(self, parameters: Parameters, rng: np.random.Generator, count: int) -> Walkers:
         """Independent draws from the mixture."""
