@@ -28,7 +28,7 @@ def graded(experiment: Experiment, outputs: Matrix) -> Runs:
     finite = np.isfinite(outputs)
     if finite.all():
         return Runs(outputs, status)
-    bad = ~finite.all(axis=1)
+    bad = np.asarray(~finite.all(axis=1))
     status[bad] = Status.INFEASIBLE if experiment.nan_is_infeasible else Status.NAN
     point, output = np.argwhere(~finite)[0]
     column, row = [(name, row) for name, rows in experiment.observed.items() for row in rows][output]

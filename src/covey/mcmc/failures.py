@@ -62,7 +62,7 @@ def cut_off(problem: Problem, account: Account, marked: Array | None, seed: int)
         return Cut(0.0, f"None of the last {len(tried):,} runs failed, so they lie outside the posterior.")
     sd = np.maximum(draws.std(axis=0), 1e-12 * parameters.typical)
     shrunk = np.atleast_2d(np.cov(draws.T)) + np.diag(sd**2) * (1e-9 + (len(draws) < 4 * len(sd)))
-    found = regions(tried[:, :-1], failed, np.linalg.inv(root(shrunk)).T)
+    found = regions(tried[:, :-1], failed, np.asarray(np.linalg.inv(root(shrunk)).T))
     if len(found) == 1:
         return Cut(0.0, "They show no relation to position, so they cut nothing off the posterior.")
 
