@@ -121,6 +121,13 @@ def test_untidy_tables_read_as_the_clean_one(write, form):
         ("lab t R\nAWE 1 2\nSNL 3 4\nLos Alamos National Lab 5 6\n", "line 4: the table has 3 columns"),
         ("t,R\n1,2\n!3,4\n5,6\n", 'line 3, column "t"'),
         ("t,R\n1,2\n3,4\nERR,ERR\n", 'line 4, column "R"'),
+        ("t,R\n1,2\n3,4\nabc,\n", 'line 4, column "t": "abc" is not a number'),
+        ("t;R;e\n1;2;3\n3;4;5\nabc;def;\n", 'line 4, column "R"'),
+        ("e,t,R\n1,2,3\n3,4,5\n,,abc\n", 'line 4, column "R"'),
+        ("t,R\n1,2\n3,4\nnot sure, 6\n", 'line 4, column "t"'),
+        ("shot,t,R\n#1,1,2\nB,3,4\nC,5,6\n", 'line 2: "#1" could be a label or begin a comment'),
+        ("R\n0,5\n1,5\n", "A table of one column needs decimal points"),
+        ("t R\n1\n3\n", 'has no column "R". Its columns are "t R"'),
         ("t R\n1 2\n3 4\n***** *****\n", 'line 4, column "R"'),
         ("t,R\n1,2\n#DIV/0!,4\n5,6\n", 'line 3, column "t"'),
         ("t,R\n1,2\n1_0,4\n5,6\n", 'line 3, column "t"'),
@@ -144,7 +151,7 @@ def test_untidy_tables_read_as_the_clean_one(write, form):
         ('t,R\n1,2.5\n2,3.5\n3,"1,234"\n', 'line 4, column "R"'),
         ("t,R,R\n1,2,3\n", 'column "R": more than one column has this name'),
         ("t,R\n1,big\n2,small\n", 'line 2, column "R": "big" is not a number'),
-        ("1,2\n3,4\n", "line 1: the rows begin with no line of 2 names"),
+        ("1,2\n3,4\n", "line 1: the rows begin with no line of column names"),
         ("t,R\n", "a.csv has no rows"),
         ("", "a.csv has no rows"),
         ("t,radius\n1,2\n", 'a.csv has no column "R". Its columns are "t" and "radius".'),
@@ -203,9 +210,34 @@ def test_first_and_last_rows_may_have_long_labels(write):
     assert table.column("lab").tolist() == [lab, "AWE", "SNL", lab]
 
 
+def test_rows_may_be_commented_out(write):
+    assert read_table(write("t,R\n1,2\n#3,4\n5,6\n")).rows == 2
+    assert read_table(write("shot,R\nA,2\n#B,4\n# 7,4\nC,6\n")).rows == 2
+
+
 def test_one_column_and_text_alone(write):
+    assert read_table(write("shot name\nA\nB\n")).column("shot name").tolist() == ["A", "B"]
     assert read_table(write("Run 5\nR\n1.5\n2\n")).numbers("R").tolist() == [1.5, 2]
     assert read_table(write("deck,mesh\na.in,fine\n")).column("mesh").tolist() == ["fine"]
+
+
+@pytest.mark.parametrize(
+    ("top", "name"),
+    [
+        ("time (s)", "time (s)"),
+        ("time  [s]", "time  [s]"),
+        ("time, s", "time, s"),
+        ("# shock speed", "shock speed"),
+        ("New times\ntime (s)", "time (s)"),
+        ("shock speed\nkm/s", "shock speed"),
+        ("New times\n# t", "t"),
+        ("time (s)\n# checked", "time (s)"),
+        ("shock speed\n# by eye", "shock speed"),
+        ("# new voltages\nV", "V"),
+    ],
+)
+def test_the_name_of_a_lone_column_may_have_spaces(write, top, name):
+    assert read_table(write(f"{top}\n0.5\n3\n")).numbers(name).tolist() == [0.5, 3]
 
 
 def test_names_keep_their_case_and_can_be_changed(write):

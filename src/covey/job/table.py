@@ -194,7 +194,7 @@ def _names(layout: Layout, given: list[str] | None) -> list[str]:
     if given is None:
         if header is None:
             raise InputError(
-                f"{rows.name}, line {rows.numbers[0]}: the rows begin with no line of {len(cells)} names "
+                f"{rows.name}, line {rows.numbers[0]}: the rows begin with no line of column names "
                 'above them. Add one, or name the columns in the job, as in columns = ["x", "y"].'
             )
         return [""] * _has_unnamed_index(layout) + header.names

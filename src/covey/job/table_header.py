@@ -36,12 +36,14 @@ def find_header(
     Lines come with their numbers, and comments have spaces in place of their marks.
     """
     choices = [Header(n, text, _names(text, delimiter, width)) for n, text in above[-2:]]
-    proper = bool(choices) and len(choices[-1].names) == width and _complete(choices[-1].names, width)
+    last = choices[-1].names if choices else []
+    proper = len(last) == width and _complete(last, width)
     delimited = [(n, text) for n, text in comments[-2:] if delimiter in text]
     for n, text in delimited or comments[-2:]:
         names = _names(text, delimiter, width, comment=True)
         fits = len(names) == width or phrases(text) == names  # an aligned table's rows may have gaps
-        if fits and _complete(names, width) and not (proper and n > above[-1][0]):
+        remark = proper and n > above[-1][0] and (_lone_phrase(names) or not _lone_phrase(last))
+        if fits and _complete(names, width) and not remark:
             choices.append(Header(n, text, names))
     if len(choices) < 2:
         return choices[0] if choices else None
@@ -52,10 +54,17 @@ def find_header(
 def _names(line: str, delimiter: str, width: int, comment: bool = False) -> list[str]:
     """A header is often typed by hand above rows that a program wrote, with another separator."""
     names = split(line, delimiter)
-    if width in (1, len(names)) or not (delimiter == SPACES or (comment and len(names) == 1)):
+    if width == len(names) or not (delimiter == SPACES or (comment and len(names) == 1)):
         return names
-    others = [split(line, ","), phrases(line), _NAME_AND_UNIT.findall(line)]
+    others = [phrases(line), _NAME_AND_UNIT.findall(line)]
+    if width > 1:
+        others.insert(0, split(line, ","))
     return next((other for other in others if len(other) == width), names)
+
+
+def _lone_phrase(names: list[str]) -> bool:
+    """Above a single column, several words may be its name or a title. A plainer name is preferred."""
+    return len(names) == 1 and not _NAME_AND_UNIT.fullmatch(names[0])
 
 
 def _complete(names: list[str], width: int) -> bool:
@@ -77,7 +86,8 @@ def _are_units(lower: Header, upper: Header, delimiter: str) -> bool:
         return False
     if delimiter == "," and ", " in upper.text and ", " not in lower.text:  # a sentence
         return False
-    if all(len(cell) == 1 for cell in cells) and _SENTENCE.match(upper.text):
+    titled = _SENTENCE.match(upper.text) or _lone_phrase(upper.names)
+    if titled and all(len(cell) == 1 for cell in cells):
         return False
     units = bracketed + [cell for cell in cells if _UNIT.fullmatch(cell)]
     return 2 * len(units) + any(len(unit) > 1 for unit in units) > len(cells)  # V or m may be a name

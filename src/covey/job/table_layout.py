@@ -27,6 +27,7 @@ _SEPARATORS = re.compile(r"[\s,;|]+")
 _LABEL = re.compile(
     r"\W*[^\W\d][^,;\t\d]*:(?!\d)|\W*\d{1,2}[.)\]] +[^\W\d]+\.? +[^\W\d]"
 )  # "Source:", "1. A note"
+_NUMBERED = re.compile(r"\s*(#\d+)")
 _PHRASE = re.compile(r"[^\W\d]{2} [^\W\d]")
 _SUMMARY = re.compile(r"(?:grand |sub)?totals?|sum|mean|average|avg|median|std\.? ?dev", re.IGNORECASE)
 
@@ -80,6 +81,8 @@ def find_layout(source: Source, names: Sequence[str] | None = None, delimiter: s
             f'{source.name}, line {numbers[end - 1]}: "{label}" looks like a summary, not a row. '
             "Remove the line or begin it with #; if it is data, rename it."
         )
+    if typical.kinds[0] is Kind.WORD:
+        _refuse_numbered_labels(source, numbers[max(first - 1, 0)], delimiter, width)
     above = list(zip(numbers[:first], lines[:first], strict=True))
     header = find_header(above, _comments(source.lines[: numbers[first] - 1]), delimiter, width)
     top = judge.line(first)
@@ -87,6 +90,16 @@ def find_layout(source: Source, names: Sequence[str] | None = None, delimiter: s
         header, first = Header(numbers[first], lines[first], top.cells), first + 1  # some names are numbers
     rows = Rows(source.name, lines[first:end], numbers[first:end], delimiter)
     return Layout(header, rows, typical, header is not None and header.number > numbers[0])
+
+
+def _refuse_numbered_labels(source: Source, below: int, delimiter: str, width: int) -> None:
+    """In a column of labels, #12 is as likely a label as a row that was commented out."""
+    for number, text in enumerate(source.lines[below:], below + 1):
+        if (label := _NUMBERED.match(text)) and len(split(text.lstrip(), delimiter)) == width:
+            raise InputError(
+                f'{source.name}, line {number}: "{label[1]}" could be a label or begin a comment. '
+                "For a label, remove the #; for a comment, put a space after it."
+            )
 
 
 def _comments(lines: list[str]) -> list[tuple[int, str]]:
@@ -105,7 +118,8 @@ def _typical_row(sample: list[str], delimiters: Sequence[str]) -> tuple[str, Lin
     best = max(map(sum, votes.values()))
     if not best:
         delimiter = next(d for d in delimiters if len(cut[d]) == len(sample))
-        return delimiter, cut[delimiter][0]
+        lines = cut[delimiter]  # spaces may lie within a cell of text
+        return delimiter, min(lines, key=lambda s: len(s.cells)) if delimiter == SPACES else lines[0]
     delimiter = next(d for d in delimiters if sum(votes[d]) >= 0.6 * best)
     widths: defaultdict[int, float] = defaultdict(float)
     for line in cut[delimiter]:
@@ -135,6 +149,9 @@ class Judge:
     def __init__(self, lines: list[str], numbers: list[int], delimiter: str, typical: Line) -> None:
         self.lines, self.numbers, self.delimiter, self.typical = lines, numbers, delimiter, typical
         self.width = len(typical.cells)
+        self.margin = next(
+            (i for i, cell in enumerate(typical.cells) if cell), 0
+        )  # empty columns at the left
 
     def line(self, index: int) -> Line:
         text = self.lines[index]
@@ -201,8 +218,9 @@ class Judge:
             sentence = line.kinds[0] is Kind.WORD and line.words + min(line.garbled, 1) >= typical.words + 3
         else:
             wordy = line.numbers < max(2, typical.numbers / 2)
-            punctuated = ", " in line.text and ", " not in typical.text
-            sentence = bool(_PHRASE.search(line.cells[0])) and (punctuated or not (full and line.numbers))
+            punctuated = ", " in line.text and ", " not in typical.text and not line.text[0].islower()
+            opening = "".join(line.cells[: self.margin + 1])
+            sentence = bool(_PHRASE.search(opening)) and (punctuated or not (full and line.numbers))
         return wordy and (sentence or bool(_LABEL.match(line.text)))
 
     def _could_be_among_notes(self, line: Line) -> bool:
@@ -220,6 +238,4 @@ class Judge:
         if line.numbers or line.kinds[0] is Kind.GARBLED or (line.garbled and (full or not line.words)):
             return False
         touching = self.numbers[index] == self.numbers[index - 1] + 1
-        if all(line.cells[1:]):
-            return not (self._slips(line) <= 1 or (full and touching))
-        return not (touching and self._slips(line) == 0)  # a row may have nothing but its label
+        return not ((full and touching) or (all(line.cells[1:]) and self._slips(line) <= 1))

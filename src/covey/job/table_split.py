@@ -73,6 +73,8 @@ class Rows:
             if len(cells) > width
             else "some are missing"
         )
+        if width == 1 and self.delimiter == ",":
+            where += ". A table of one column needs decimal points, and no thousands separators"
         return self._refusal(
             row,
             f"the table has {width} column{'s' * (width != 1)}, but this line has {len(cells)}: {where}. "
