@@ -81,6 +81,14 @@ def test_an_outlier_is_given_its_row_in_the_table_and_student_noise_allows_it():
     assert not fitted({"main": experiment(data=data, noise={"sd": 0.1, "df": 3})}).fits[0].flags
 
 
+def test_an_outlier_that_raises_an_inferred_noise_level_is_the_only_finding():
+    data = line_data(40)
+    data["y"][7] += 2.0
+    parameters = {"a": NORMAL, "b": NORMAL, "s": {"prior": "flat", "lower": 0, "start": 1}}
+    (fit,) = fitted({"main": experiment(data=data, noise={"sd": "s"})}, parameters).fits
+    assert fit.p_values["noise"] < 1e-3 and fit.flags == ("outlier",)
+
+
 def test_repeats_listed_in_rising_order_are_no_pattern():
     x = np.repeat([0.0, 0.5, 1.0], 30)
     noise = np.sort(np.random.default_rng(0).normal(0, 0.1, (3, 30))).ravel()

@@ -39,7 +39,7 @@ def assert_only_a_and_one_combination(found):
     assert found["statements"][0].startswith(
         'The data measure only "a" and one combination of "S", "b" and "E"'
     )
-    assert any('"E" is its prior' in line for line in found["statements"])
+    assert any('"E" are only their priors' in line for line in found["statements"])
 
 
 @BOTH

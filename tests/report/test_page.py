@@ -56,6 +56,15 @@ def test_every_kind_of_result_has_a_page_and_a_summary(kind):
     assert "Did the computation succeed?" in result._repr_html_()
 
 
+def test_the_summary_leads_with_the_answer_and_sets_the_methods_side_by_side():
+    result = kinds.result("two")
+    text = str(result)
+    parts = ["Status", "MC error", "VBayes Gaussian is good", "What the data", "The fit:", "mcmc covariance"]
+    assert sorted(parts, key=text.index) == parts
+    expected = [f"{c[0, 1] / (c[0, 0] * c[1, 1]) ** 0.5:.3f}" for c in result.covariances.values()]
+    assert re.search(r"^a, b +(.*)", text, re.MULTILINE)[1].split() == expected
+
+
 def test_every_experiment_has_its_fit():
     text = Parsed(page(kinds.result("many experiments"))).text
     assert text.count("residual\n") == 7

@@ -42,7 +42,7 @@ def test_a_linear_model_matches_its_closed_form(method):
 
 
 def test_a_gaussian_says_that_it_is_one():
-    with pytest.warns(RuntimeWarning, match="rests on the vbayes Gaussian, which is unchecked"):
+    with pytest.warns(RuntimeWarning, match="rests on the VBayes Gaussian, which is unchecked"):
         predict(*gaussian(experiment()), None, NEW)
 
 
@@ -258,7 +258,20 @@ def test_the_command_gives_the_same_table_on_ranks_and_on_dask(example, more, ra
     done = command(folder, *more, ranks=ranks)
     table = pandas.read_csv(io.StringIO(done.stdout))
     pandas.testing.assert_frame_equal(table, expected, rtol=1e-13, atol=0)
-    assert done.stderr.count("from 20 model runs at points of the vbayes Gaussian") == 1
+    assert done.stderr.count("from 20 model runs at points of the VBayes Gaussian") == 1
+
+
+def test_a_cluster_is_started_once_and_inputs_may_be_one_column(example, monkeypatch):
+    from covey.evaluate import dask_pool
+
+    starts, start = [], dask_pool.local_cluster
+    monkeypatch.setattr(dask_pool, "local_cluster", lambda workers: starts.append(workers) or start(workers))
+    folder, expected = example
+    (folder / "times.csv").write_text("time (s)\n0.5\n3\n")
+    on_dask = covey.load_job(folder / "job.toml", {"dask": {"workers": 2}})
+    bands = predict(covey.load_result(folder / "job.h5"), on_dask, None, folder / "times.csv", draws=20)
+    assert starts == [2]
+    assert list(bands.y_mean) == list(expected.y_mean)
 
 
 def test_the_command_saves_doubtful_bands_with_exit_3_and_spares_its_inputs(example):

@@ -14,6 +14,7 @@ from covey.problem.noise import Term
 from covey.problem.posterior import Problem
 from covey.problem.seams import stream
 
+METHODS = {"mcmc": "MCMC", "vbayes": "VBayes", "sqp": "SQP"}
 LINEARISED_DRAWS = 400
 LEAST_INSIDE = 0.002  # the share of a Gaussian that must lie inside the bounds to draw from it
 
@@ -37,7 +38,7 @@ class Evidence:
 
     @property
     def source(self) -> str:
-        return "the MCMC draws" if self.chains is not None else f"the {self.method} Gaussian"
+        return "the MCMC draws" if self.chains is not None else f"the {METHODS[self.method]} Gaussian"
 
     @property
     def normal(self) -> Gaussian:

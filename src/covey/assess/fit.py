@@ -169,6 +169,8 @@ def _check(evidence: Evidence, term: Term, inputs: Sequence[Abscissa], level: fl
     moving[[index for index in (term.offset, term.gain) if index is not None]] = True
     directions = _movable(points[1::2, moving], misfits[1::2])
     p, flags, along = _tests(residuals, directions, inputs, len(evidence.problem.terms) == 1, level)
+    if term.levels and "outlier" in flags:  # the outlier itself has raised an inferred level
+        flags = tuple(flag for flag in flags if flag != "noise too large")
     worst = int(abs(central).argmax())
     return Fit(
         term.experiment, term.column, count, sqrt(central @ central / count), float(central[worst]),

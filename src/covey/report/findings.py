@@ -97,8 +97,14 @@ def informed_lines(result: "Result") -> list[str]:
         return []
     lines = list(_measured(result, found))
     far = [i for i in np.argsort(-abs(found.shift)).tolist() if abs(found.shift[i]) > CONFLICT]
+    if untouched := [i for i, verdict in enumerate(found.verdicts) if verdict == "prior"]:
+        names = _names(labels, untouched)
+        lines.append(
+            f"The estimate of {names} is only its prior: the data hardly narrowed or moved it."
+            if len(untouched) == 1
+            else f"The estimates of {names} are only their priors: the data hardly narrowed or moved them."
+        )
     endings = {
-        "prior": "is its prior: the data hardly narrowed or moved it.",
         "moved": "was moved by the data, but hardly narrowed.",
         "unknown": "has no posterior width to compare with its prior.",
     }

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from covey.assess.evidence import METHODS
 from covey.laplace.analysis import analyse
-from covey.problem.arrays import Matrix
+from covey.laplace.gaussian import Gaussian
+from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Status
 from covey.report import findings
 from covey.report.result import QUANTILES, Result
@@ -14,7 +16,8 @@ from covey.report.words import Rows, duration, number, table, without_priors
 from covey.store.layout import method_groups
 
 MOST_IN_MATRIX = 12  # parameters; larger matrices are in the JSON, the file and the report
-HOW_TO_CHECK = 'Add "mcmc" to the methods, or set output.check_gaussians = true.'
+MOST_PAIRS = 6
+HOW_TO_CHECK = 'For a check, add "mcmc" to the methods, or set output.check_gaussians = true.'
 KINDS = {
     Status.NAN: "gave NaN or infinity",
     Status.ERROR: "ended in an error",
@@ -79,14 +82,31 @@ def comparison_rows(result: Result) -> Rows:
     parameters = result.problem.parameters
     columns = [["parameter", *labels(result)], ["prior", *map(str, parameters.priors)]]
     for name, covariance in result.covariances.items():
-        sd, relative = np.sqrt(np.diag(covariance)), analyse(parameters, covariance).relative_sd
+        sd = np.sqrt(np.diag(covariance))
         centre = result.gaussians[name].mode if name in result.gaussians else result.statistics["mean"]
         columns.append([f"{name} {'mean' if name == 'mcmc' else 'mode'}", *map(number, centre, sd)])
         columns.append(["sd", *map(number, sd)])
-        columns.append(
-            ["sd/prior value", *(f"{value:.2%}" if np.isfinite(value) else "-" for value in relative)]
-        )
+        columns.append(_relative_sds(result, name))
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _relative_sds(result: Result, method: str) -> list[str]:
+    relative = analyse(result.problem.parameters, result.covariances[method]).relative_sd
+    return ["sd/prior value", *_cells(relative, ".2%")]
+
+
+def _cells(values: Vector, form: str) -> list[str]:
+    return [format(value, form) if np.isfinite(value) else "-" for value in values]
+
+
+def _pair_rows(result: Result, correlations: dict[str, Matrix]) -> Rows:
+    """The pairs that any method finds most closely correlated."""
+    first, second = np.triu_indices(len(result.parameters), 1)
+    values = np.array([correlation[first, second] for correlation in correlations.values()]).T
+    closest = np.argsort(-np.nan_to_num(abs(values)).max(axis=1), kind="stable")[:MOST_PAIRS]
+    names = result.parameters
+    rows = [[f"{names[first[i]]}, {names[second[i]]}", *_cells(values[i], "z.3f")] for i in closest]
+    return [["closest correlations", *correlations], *rows]
 
 
 def eigen_rows(result: Result) -> Rows:
@@ -124,74 +144,106 @@ def failure_lines(result: Result) -> Iterator[str]:
                 f"{account.counts[kind]:,} {words}" for kind, words in KINDS.items() if account.counts[kind]
             )
             count = f"{account.failed:,} of {account.evaluations:,}"
-            yield f"{name}: {count} runs failed, and were rejected: {kinds}."
+            yield f"{METHODS[name]}: {count} runs failed, and were rejected: {kinds}."
             for failure in {failure.status: failure for failure in account.failures}.values():
                 yield f"  At {result.problem.parameters.describe(failure.point)}: {failure.message}"
             if name == "mcmc" and checkpoint.cut:
                 yield f"  {checkpoint.cut.account}"
 
 
-def gaussian_lines(result: Result) -> Iterator[str]:
+def search_line(name: str, gaussian: Gaussian) -> str:
+    return f"{METHODS[name]} {'stopped: ' * (not gaussian.reason.startswith('converged'))}{gaussian.reason}."
+
+
+def check_line(result: Result, name: str) -> str:
+    lead = f"The {METHODS[name]} Gaussian is"
+    if not (check := result.checkpoint.checks.get(name)):
+        return f"{lead} unchecked."
+    unsaid = "Pareto k" not in check.reason and np.isfinite(check.pareto_k)
+    return f"{lead} {check.verdict}{f' (Pareto k {check.pareto_k:.2f})' * bool(unsaid)}. {check.reason}"
+
+
+def search_lines(result: Result) -> Iterator[str]:
     for name, gaussian in result.gaussians.items():
-        yield f"{name}: {gaussian.reason}"
+        yield search_line(name, gaussian)
         yield from (f"  {note}" for note in gaussian.notes)
-        if check := result.checkpoint.checks.get(name):
-            k = f" (Pareto k {number(check.pareto_k, digits=2)})" * ("Pareto k" not in check.reason)
-            yield f"  The Gaussian is {check.verdict}{k}. {check.reason}"
-        else:
-            yield f"  The Gaussian is unchecked. {HOW_TO_CHECK}"
 
 
-def _matrix(title: str, names: Sequence[str], matrix: Matrix, form: str) -> str:
-    cells = [[format(value, form) if np.isfinite(value) else "-" for value in row] for row in matrix]
-    return table([[title, *names], *([name, *row] for name, row in zip(names, cells, strict=True))])
+def _estimates(result: Result) -> Iterator[str]:
+    if result.statistics:
+        rows = draw_rows(result)
+        if not result.gaussians:
+            rows = [[*row, cell] for row, cell in zip(rows, _relative_sds(result, "mcmc"), strict=True)]
+        yield table(rows, left=2)
+    if result.gaussians:
+        rows = comparison_rows(result)
+        yield table(without_priors(rows)) if result.statistics else table(rows, left=2)
+
+
+def _verdicts(result: Result) -> Iterator[str]:
+    lines = [*search_lines(result), *(check_line(result, name) for name in result.gaussians)]
+    if result.gaussians.keys() - result.checkpoint.checks.keys():
+        lines.append(HOW_TO_CHECK)
+    yield "\n".join(lines + (result.caveats if result.provisional else []))  # other caveats repeat a check
+    if result.evidence:
+        heading = f"What the data informed, by {result.evidence.source}:"
+        yield "\n  ".join([heading, *findings.informed_lines(result)])
+        yield "\n  ".join(["The fit:", *findings.fit_lines(result)])
+
+
+def _chain_lines(result: Result) -> Iterator[str]:
+    if state := result.checkpoint.mcmc:
+        line = f"MCMC: {state.sampler}, {len(state.starts)} chains of {result.count:,} kept draws"
+        yield line + (f", acceptance {state.acceptance:.0%}." if np.isfinite(state.acceptance) else ".")
+        yield from (f"  {note}" for note in state.notes)
 
 
 def _assessment(result: Result) -> Iterator[str]:
-    """The words come last, where they are still on the screen when a run ends."""
-    if result.evidence is None:
-        return
     yield table(without_priors(findings.informed_rows(result)), left=2)
     if len(combinations := findings.combination_rows(result)) > 1:
         yield table(combinations[: MOST_IN_MATRIX + 1])
         if len(combinations) > MOST_IN_MATRIX + 1:
             yield "The other combinations are in `covey summary --json` and `covey report`."
     yield table(findings.fit_rows(result), left=3)
-    heading = f"What the data informed, by {result.evidence.source}:"
-    yield "\n  ".join([heading, *findings.informed_lines(result)])
-    yield "\n  ".join(["The fit:", *findings.fit_lines(result)])
-    yield "\n".join(result.caveats)
+
+
+def _matrix(title: str, names: Sequence[str], matrix: Matrix, form: str) -> str:
+    return table(
+        [[title, *names], *([name, *_cells(row, form)] for name, row in zip(names, matrix, strict=True))]
+    )
+
+
+def _covariances(result: Result) -> Iterator[str]:
+    """One method's matrices in full, and every method's closest correlations and eigenvectors."""
+    names, covariances = result.parameters, result.covariances
+    correlations = {
+        name: analyse(result.problem.parameters, c).correlation for name, c in covariances.items()
+    }
+    small = len(names) <= MOST_IN_MATRIX
+    if small:
+        best = result.evidence.method if result.evidence else next(iter(covariances))
+        yield _matrix(f"{best} covariance", names, covariances[best], ".3g")
+        yield _matrix(f"{best} correlation", names, correlations[best], "z.3f")
+    if len(covariances) > 1 or not small:
+        if len(names) > 1:
+            yield table(_pair_rows(result, correlations))
+        yield "Each method's whole covariance and correlation matrices are in `covey summary --json`."
+    yield table(eigen_rows(result))
 
 
 def _sections(result: Result) -> Iterator[str]:
-    state, names = result.checkpoint.mcmc, result.parameters
+    """The answer and whether to trust it; then how it was reached; then the numbers behind the words."""
     doubts = [f"Not to be trusted. {doubt}" for doubt in result.doubts]
     yield "\n".join(filter(None, [result.study.title, status_line(result), *doubts]))
-    if state:
-        line = f"mcmc: {state.sampler}, {len(state.starts)} chains of {result.count:,} kept draws"
-        line += f", acceptance {state.acceptance:.0%}." if np.isfinite(state.acceptance) else "."
-        yield "\n".join([line, *(f"  {note}" for note in state.notes)])
-    if result.statistics:
-        yield table(draw_rows(result), left=2)
-    yield "\n".join(gaussian_lines(result))
-    if result.gaussians:
-        yield table(comparison_rows(result), left=2)
-    if len(names) <= MOST_IN_MATRIX:
-        for name, covariance in result.covariances.items():
-            yield _matrix(f"{name} covariance", names, covariance, ".3g")
-            yield _matrix(
-                f"{name} correlation",
-                names,
-                analyse(result.problem.parameters, covariance).correlation,
-                ".3f",
-            )
-    elif result.covariances:
-        yield "The covariance and correlation matrices are in `covey summary --json` and `covey report`."
-    if result.covariances:
-        yield table(eigen_rows(result))
+    yield from _estimates(result)
+    yield from _verdicts(result)
+    yield "\n".join(_chain_lines(result))
     yield table(cost_rows(result))
     yield "\n".join(failure_lines(result))
-    yield from _assessment(result)
+    if result.evidence:
+        yield from _assessment(result)
+    if result.covariances:
+        yield from _covariances(result)
 
 
 def as_text(result: Result) -> str:

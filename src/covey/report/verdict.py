@@ -7,8 +7,7 @@ from math import isfinite
 from covey.assess.informed import CONFLICT
 from covey.report import findings
 from covey.report.result import Result
-from covey.report.summary import HOW_TO_CHECK, status_line
-from covey.report.words import METHODS
+from covey.report.summary import HOW_TO_CHECK, check_line, search_line, status_line
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ def _sound(result: Result) -> Answer:
             line += f" The worst R-hat is {found.worst_rhat:.3f}, and the least effective sample size"
             line += f" is {found.least_ess:,.0f}."
         lines.append(line if result.count else "No draws have been kept.")
-    lines += [f"{METHODS[name]}: {gaussian.reason}." for name, gaussian in result.gaussians.items()]
+    lines += [search_line(name, gaussian) for name, gaussian in result.gaussians.items()]
     if failed := sum(cost.account.failed for cost in result.checkpoint.costs.values()):
         lines.append(f"{failed:,} of {sum(result.evaluations.values()):,} model runs failed.")
     if result.status not in ("finished", "untrusted"):
@@ -61,13 +60,7 @@ def _fit(result: Result) -> Answer:
 
 
 def _gaussians(result: Result) -> Answer:
-    checks, lines = result.checkpoint.checks, []
-    for name in result.gaussians:
-        lines.append(
-            f"{METHODS[name]} is {checks[name].verdict}. {checks[name].reason}"
-            if name in checks
-            else f"{METHODS[name]} is unchecked."
-        )
+    checks, lines = result.checkpoint.checks, [check_line(result, name) for name in result.gaussians]
     verdicts = {checks[name].verdict if name in checks else "unchecked" for name in result.gaussians}
     tone, short = "mixed", "For one method"
     if "unchecked" in verdicts:

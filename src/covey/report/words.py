@@ -5,7 +5,6 @@ from math import floor, isfinite, log10
 
 Rows = list[list[str]]  # the first is the header
 
-METHODS = {"mcmc": "MCMC", "vbayes": "VBayes", "sqp": "SQP"}
 UNITS = ((86400.0, "days"), (3600.0, "h"), (60.0, "min"), (1.0, "s"), (1e-3, "ms"), (1e-6, "us"))
 
 

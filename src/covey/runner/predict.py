@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from covey.job.table import Table
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Evaluator, Runs, join
 from covey.runner import continuing
+from covey.runner.ensemble import RankEnsemble
 from covey.runner.new_rows import Target, at_new_rows, find_experiment, read_inputs
 from covey.runner.session import open_ensemble
 from covey.runner.world import World
@@ -25,6 +27,8 @@ from covey.store.content import Checkpoint, Study
 
 if TYPE_CHECKING:
     import pandas
+
+    from covey.evaluate.dask_pool import DaskPool
 
 DRAWS, CHEAP_DRAWS, FEWEST_DRAWS = 400, 4000, 20
 VALUES, MOST_VALUES = 40_000_000, 500_000_000  # outputs held at once: by default, and at all
@@ -164,6 +168,38 @@ def _outcome(
     return Prediction(columns, evidence.method, total, lost, account, notes, doubts)
 
 
+@dataclass(frozen=True)
+class _Share:
+    """A pool's experiments from `first` on, as the pool of a job that has only those."""
+
+    pool: "DaskPool"
+    first: int
+
+    @property
+    def width(self) -> int:
+        return self.pool.width
+
+    def submit(self, experiment: int, batches: list[Matrix]) -> Future[list[Runs]]:
+        return self.pool.submit(self.first + experiment, batches)
+
+
+def _shares(job: Job, alone: Job, world: World, cleanup: ExitStack, client: Any) -> list[_Share | None]:
+    """One Dask cluster serves both jobs, since each start may be a wait in a queue."""
+    if world.rank or (client is None and not job.keys.dask):
+        return [None, None]
+    from covey.evaluate.dask_pool import DaskPool
+
+    pool = DaskPool([*job.experiments, *alone.experiments], None, job.keys.dask, job.folder, client)
+    cleanup.callback(pool.close)
+    return [_Share(pool, 0), _Share(pool, len(job.experiments))]
+
+
+def _ensemble(job: Job, world: World, cleanup: ExitStack, share: _Share | None) -> RankEnsemble:
+    if share is None:
+        return open_ensemble(job, world, cleanup, dask=False)
+    return cleanup.enter_context(closing(RankEnsemble(job, world, cast("DaskPool", share))))
+
+
 def prediction(result: Calibration, job: Job, world: World, request: Request) -> Prediction:
     """Collective. The points are those of rank 0, should a running job have given the ranks other draws."""
     with world.together():
@@ -173,19 +209,22 @@ def prediction(result: Calibration, job: Job, world: World, request: Request) ->
         alone, targets = at_new_rows(job, experiment, given)
         _require_new_names(given, targets)
         evidence, points = _points(result, alone, request)
-    with _other_advice(), ExitStack() as cleanup, world.together():
-        open_ensemble(job, world, cleanup, request.client).once(
-            lambda run: continuing.require_same_outputs(
-                result.study, result.checkpoint, run, request.name, request.same_model
+    with ExitStack() as cluster:
+        with world.together():
+            old, new = _shares(job, alone, world, cluster, request.client)
+        with _other_advice(), ExitStack() as cleanup, world.together():
+            _ensemble(job, world, cleanup, old).once(
+                lambda run: continuing.require_same_outputs(
+                    result.study, result.checkpoint, run, request.name, request.same_model
+                )
             )
-        )
-    with ExitStack() as cleanup, world.together():
-        ensemble = open_ensemble(alone, world, cleanup, request.client)
-        ensemble.always_share = True
-        # The outputs stay on the rank that gathers them, and only the bands go to the others.
-        return ensemble.once(
-            lambda run: _outcome(result, evidence, given, targets, points, _run(run, points), request.level)
-        )
+        with ExitStack() as cleanup, world.together():
+            ensemble, level = _ensemble(alone, world, cleanup, new), request.level
+            ensemble.always_share = True
+            # The outputs stay on the rank that gathers them, and only the bands go to the others.
+            return ensemble.once(
+                lambda run: _outcome(result, evidence, given, targets, points, _run(run, points), level)
+            )
 
 
 def predict(

@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from covey.assess.evidence import METHODS
 from covey.laplace.analysis import Analysis, analyse
 from covey.problem.arrays import Vector
 from covey.report.figures import canvas
 from covey.report.figures.canvas import COLOURS, WIDTH, grid, legend, name_ticks, panel, sheet
 from covey.report.result import Result
-from covey.report.words import METHODS
 
 MOST_BARS = 24  # groups of them
 MOST_NUMBERS = 8  # parameters, for each correlation to be written out

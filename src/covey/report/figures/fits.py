@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from covey.assess import bands
-from covey.assess.evidence import Evidence, spaced
+from covey.assess.evidence import METHODS, Evidence, spaced
 from covey.assess.fit import Fit, inputs_of
 from covey.problem.arrays import Indices, Matrix, Vector
 from covey.problem.noise import Term
@@ -19,7 +19,6 @@ from covey.report.figures import canvas
 from covey.report.figures.canvas import COLOURS, DASHES, FAINT, INK, MOST_VECTORS, PRIOR, panel, text
 from covey.report.findings import fit_name, flag_words
 from covey.report.result import Result
-from covey.report.words import METHODS
 
 LEVEL = 0.9
 MOST_ROWS, BAND_ROWS, BAR_ROWS = 2000, 200, 150

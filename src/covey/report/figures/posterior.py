@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from covey.assess.evidence import spaced
+from covey.assess.evidence import METHODS, spaced
 from covey.assess.informed import NARROW, WIDE
 from covey.assess.widths import effective
 from covey.problem.arrays import Matrix, Vector
@@ -16,7 +16,6 @@ from covey.report.figures import canvas
 from covey.report.figures.canvas import COLOURS, DASHES, FAINT, PRIOR, grid, legend, panel, text
 from covey.report.result import Result
 from covey.report.summary import labels
-from covey.report.words import METHODS
 
 HISTOGRAM_DRAWS, SCATTER_DRAWS = 40_000, 1500
 ELLIPSE = np.sqrt(-2 * np.log(0.1))  # sds, to hold 90% of a normal in two dimensions
