@@ -120,6 +120,12 @@ IMPROPER = {
         LINE,
         0.8,
     ),
+    "distant plateau": (
+        {"a": {"prior": "flat", "start": 3.0}, "b": {"prior": "flat", "start": 1.0}},
+        lambda p, x: -p["a"] * np.expm1(-p["b"] * x["t"]),
+        {"t": TIMES[1:], "y": -3 * np.expm1(-1.5 * TIMES[1:])},
+        0.36,
+    ),
     "noise": (
         {"a": FLAT, "b": FLAT, "s": {"prior": "flat", "start": 1.0, "lower": 0}},
         line,

@@ -3,8 +3,10 @@
 import numpy as np
 
 from covey.mcmc.adaptation import Adaptation
+from covey.mcmc.schedule import runs_left
 from covey.mcmc.state import Sampling
-from covey.problem.arrays import Matrix
+from covey.mcmc.trials import Sample
+from covey.problem.arrays import Indices, Matrix
 from covey.problem.seams import Evaluator
 
 DISTANCES = (30.0, 1e3, 1e5, 1e7)  # in sds
@@ -31,7 +33,7 @@ def endless(sampling: Sampling, inner: Adaptation) -> list[str]:
     """The parameters along which the posterior does not fall away."""
     parameters, mixture = sampling.problem.parameters, inner.proposal.mixture
     open_ended = ~parameters.proper & ~np.isfinite(parameters.upper - parameters.lower)
-    if not open_ended.any():
+    if not open_ended.any() or inner.trial is None:
         return []
     region = mixture.regions[mixture.shares.argmax()]
     sd = np.linalg.norm(region.root, axis=1)
@@ -40,28 +42,27 @@ def endless(sampling: Sampling, inner: Adaptation) -> list[str]:
     )
     thinness = np.linalg.norm(region.outline.root, axis=1) * np.linalg.norm(region.outline.inverse, axis=0)
     found = open_ended & ((growth > GROWTH) | ((growth > 30) & (thinness > COLLINEAR)))
-    # Each parameter moves by itself, and with the others following as they do in the posterior.
     flat = np.flatnonzero(open_ended)
-    rays = np.vstack([np.diag(sd)[flat], (region.root[flat] / sd[flat, None]) @ region.root.T])
-    rays, owners = np.vstack([rays, -rays]), np.tile(flat, 4)
-    if not found.any() and sampling.settings.max_evaluations - sampling.ensemble.evaluations > 5 * len(rays):
-        found[
-            owners[sampling.ensemble.once(lambda evaluate: _level(sampling, evaluate, region.centre, rays))]
-        ] = True
+    sample = Sample.join([trial.sample for trial in (*inner.earlier, inner.trial) if trial])
+    if not found.any() and len(sample.lp) and runs_left(sampling) > 4 * len(flat) * len(DISTANCES):
+        # Each parameter goes out from the centre with the others following as they do in the posterior,
+        # and by itself from the furthest run that was still high, where the others may suit a plateau.
+        floor = float(max(np.quantile(sample.lp, 0.75), sample.lp.max() - parameters.size - 5)) - DROP
+        high = sample.points[sample.lp > floor]
+        ends = [high[high[:, flat].argmax(axis=0)], high[high[:, flat].argmin(axis=0)]]
+        origins = np.vstack([*ends, np.tile(region.centre, (2 * len(flat), 1))])
+        alone, followed = np.diag(sd)[flat], (region.root[flat] / sd[flat, None]) @ region.root.T
+        rays = np.vstack([alone, -alone, followed, -followed])
+        level = sampling.ensemble.once(lambda evaluate: _level(sampling, evaluate, origins, rays, floor))
+        found[np.tile(flat, 4)[level]] = True
     return [parameters.labels[index] for index in np.flatnonzero(found)]
 
 
-def _level(sampling: Sampling, evaluate: Evaluator, centre: Matrix, rays: Matrix) -> list[int]:
+def _level(sampling: Sampling, evaluate: Evaluator, origins: Matrix, rays: Matrix, floor: float) -> Indices:
     """The rays that stay high. Each goes further only while it does, so few runs are made far out."""
-    going, top = np.arange(len(rays)), np.inf
+    going = np.arange(len(rays))
     for distance in DISTANCES:
-        points = centre + distance * rays[going]
-        if top == np.inf:
-            points = np.vstack([points, centre])
-        lp = sampling.problem.log_posterior(points, evaluate(points).outputs)
-        if top == np.inf:
-            top, lp = lp[-1], lp[:-1]
-        going = going[lp > top - DROP] if np.isfinite(top) else going[:0]
-        if not len(going):
-            break
-    return list(going.tolist())
+        if len(going):
+            points = origins[going] + distance * rays[going]
+            going = going[sampling.problem.log_posterior(points, evaluate(points).outputs) > floor]
+    return going
