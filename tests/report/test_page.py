@@ -65,6 +65,14 @@ def test_the_summary_leads_with_the_answer_and_sets_the_methods_side_by_side():
     assert re.search(r"^a, b +(.*)", text, re.MULTILINE)[1].split() == expected
 
 
+def test_a_checked_gaussian_on_a_bound_shows_its_reweighted_mean_and_sd():
+    half = {"a": {"prior": "flat", "lower": 0, "start": 1}}
+    main = kinds.experiment(lambda theta, x: theta["a"], {"y": [0.0]}, {"sd": 1.0})
+    result = kinds.quietly(kinds.job(half, ["vbayes"], {"main": main}, output={"check_gaussians": True}))
+    cells = re.search(r"reweighted mean +sd\n(.*)", str(result))[1].split()
+    assert [float(cell) for cell in cells[-2:]] == pytest.approx([0.798, 0.603], abs=0.12)  # a half-normal's
+
+
 def test_every_experiment_has_its_fit():
     text = Parsed(page(kinds.result("many experiments"))).text
     assert text.count("residual\n") == 7

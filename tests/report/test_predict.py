@@ -41,6 +41,11 @@ def test_a_linear_model_matches_its_closed_form(method):
             assert list((bands[f"y_{kind}_{end}"] - mean) / spread) == pytest.approx([z, z], abs=0.13)
 
 
+def test_few_points_of_a_gaussian_give_a_linear_models_sd_with_no_sampling_error():
+    bands = predict(*gaussian(experiment()), None, NEW, draws=100)
+    assert list(bands.y_posterior_sd) == pytest.approx(list(exact(line_data(), NEW["x"])[1]), rel=0.006)
+
+
 def test_a_gaussian_says_that_it_is_one():
     with pytest.warns(RuntimeWarning, match="rests on the VBayes Gaussian, which is unchecked"):
         predict(*gaussian(experiment()), None, NEW)
@@ -280,9 +285,10 @@ def test_the_command_saves_doubtful_bands_with_exit_3_and_spares_its_inputs(exam
     done = command(folder, "-o", "out.csv", "--draws", 200, inputs="far.csv", expect=3)
     assert "of 200 runs failed" in done.stderr and "out of range" in done.stderr
     assert len(pandas.read_csv(folder / "out.csv")) == 1
-    before = (folder / "data.csv").read_bytes()
-    assert "was left alone" in command(folder, "-o", "data.csv", expect=2).stderr
-    assert (folder / "data.csv").read_bytes() == before
+    for name in ("data.csv", "model.py"):
+        before = (folder / name).read_bytes()
+        assert "was left alone" in command(folder, "-o", name, expect=2).stderr
+        assert (folder / name).read_bytes() == before
 
 
 @pytest.mark.parametrize("kind", PROGRAMS)

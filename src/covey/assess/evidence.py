@@ -54,9 +54,11 @@ class Evidence:
         values, vectors = np.linalg.eigh(covariance / np.outer(unit, unit))
         return np.asarray(sd[:, None] * vectors * np.sqrt(np.maximum(values, 0)))
 
-    def _steps(self, count: int, attempt: int = 0) -> Matrix:
-        """In opposite pairs, so that their mean is the mode."""
+    def _steps(self, count: int, attempt: int = 0, matched: bool = False) -> Matrix:
+        """In opposite pairs, so that their mean is the mode. If `matched`, their covariance is exact too."""
         z = stream(self.seed, "assessment", attempt).standard_normal(((count + 1) // 2, len(self._root)))
+        if matched and len(z) >= 2 * z.shape[1]:
+            z = np.linalg.solve(np.linalg.cholesky(z.T @ z / len(z)), z.T).T
         return np.concatenate([z, -z])[:count] @ self._root.T
 
     def sample(self, count: int) -> Matrix:
@@ -71,7 +73,7 @@ class Evidence:
             raise InputError(f'{self.source} has no variance for {names}. Add "mcmc" to the methods.')
         kept = np.empty((0, parameters.size))
         for attempt in range(round(1 / LEAST_INSIDE)):
-            points = self.normal.mode + self._steps(count, attempt)
+            points = self.normal.mode + self._steps(count, attempt, matched=True)
             kept = np.concatenate([kept, points[np.isfinite(parameters.log_prior(points))]])
             if len(kept) >= count:
                 return redraw_levels(self.problem, self.normal, kept[:count], stream(self.seed, "levels"))

@@ -1,4 +1,4 @@
-"""Writing a page, a figure or a table: whole or not at all, and never over a result."""
+"""Writing a page, a figure or a table: whole or not at all, and never over a result, a job or a model."""
 
 import os
 import secrets
@@ -20,6 +20,8 @@ def require_writable(path: Path, sources: Iterable[Path] = ()) -> None:
             raise InputError(
                 f"{path}: is an HDF5 file, such as a result, and was left alone. Name another output."
             )
+        if path.is_file() and path.suffix in (".py", ".toml"):
+            raise InputError(f"{path}: may be a model or a job, and was left alone. Name another output.")
         if path.is_file() and any(source.exists() and path.samefile(source) for source in sources):
             raise InputError(f"{path}: is one of the inputs, and was left alone. Name another output.")
         if path.exists() and not os.access(path, os.W_OK):

@@ -7,6 +7,7 @@ import numpy as np
 
 from covey.assess.evidence import METHODS
 from covey.laplace.analysis import analyse
+from covey.laplace.check import HIGHEST_K
 from covey.laplace.gaussian import Gaussian
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Status
@@ -87,6 +88,10 @@ def comparison_rows(result: Result) -> Rows:
         columns.append([f"{name} {'mean' if name == 'mcmc' else 'mode'}", *map(number, centre, sd)])
         columns.append(["sd", *map(number, sd)])
         columns.append(_relative_sds(result, name))
+    check = result.checkpoint.checks.get(result.evidence.method) if result.evidence else None
+    if check and check.pareto_k <= HIGHEST_K:  # with no draws to go by, and weights that can be relied on
+        columns.append(["reweighted mean", *map(number, check.mean, check.sd)])
+        columns.append(["sd", *map(number, check.sd)])
     return [list(row) for row in zip(*columns, strict=True)]
 
 
@@ -242,7 +247,7 @@ def _sections(result: Result) -> Iterator[str]:
     yield "\n".join(failure_lines(result))
     if result.evidence:
         yield from _assessment(result)
-    if result.covariances:
+    if any(np.isfinite(covariance).any() for covariance in result.covariances.values()):
         yield from _covariances(result)
 
 

@@ -163,8 +163,8 @@ def _outcome(
             f"{lost:,} of {total:,} runs failed or were infeasible, and the bands leave that part of the "
             f"posterior out. One of them: {said}."
         )
-    account = f"{100 * level:g}% bands at {given.rows:,} rows, from {total - lost:,} model runs"
-    account += f" at points of {evidence.source}."
+    account = f"{100 * level:g}% bands at {given.rows:,} row{'s' * (given.rows > 1)}"
+    account += f", from {total - lost:,} model runs at points of {evidence.source}."
     return Prediction(columns, evidence.method, total, lost, account, notes, doubts)
 
 
