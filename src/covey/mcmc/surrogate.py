@@ -67,7 +67,6 @@ class Surrogate:
     noises: tuple[Noise, ...]
     fence: Matrix  # (3, input, 1): the lowest and highest that are believed, and the sd of the fall beyond
     height: float  # added to the log density, to give it its share of the proposal
-    error: float  # typical of the log density, where the posterior has its mass
 
     def _trespass(self, inputs: Matrix) -> Matrix:
         low, high, sd = self.fence
@@ -130,8 +129,7 @@ def fit_surrogate(
     unit = np.concatenate(units)
     best = _best_fit(values, np.hstack(blocks) / unit, weights, problem.parameters.lower[columns] >= 0)
     fence = _fence(best, values, weights)
-    error = float(np.exp(0.5 * mass @ np.log(best.errors + 1e-6)))
-    return Surrogate(columns, best.basis, best.coefficients * unit[:, None], tuple(noises), fence, 0.0, error)
+    return Surrogate(columns, best.basis, best.coefficients * unit[:, None], tuple(noises), fence, 0.0)
 
 
 def _fence(best: Fit, values: Matrix, weights: Vector) -> Matrix:
