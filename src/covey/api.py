@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from covey.errors import Stopped
+from covey.errors import CoveyError, Stopped
 from covey.job.job import Job, load_job
 from covey.report.result import Result, load_result
 from covey.runner.session import Options, execute
@@ -36,6 +36,7 @@ def run(
         cleanup.callback(world.close)
         cleanup.enter_context(world.stop.listening())
         with world.together():
+            output = output and Path(output).absolute()  # a model may change the current folder
             job = job if isinstance(job, Job) else load_job(job)
             folder = world.lead(
                 lambda: "" if output else cleanup.enter_context(tempfile.TemporaryDirectory())
@@ -45,8 +46,10 @@ def run(
             execute(job, world, Options(path, bool(output), overwrite, same_model, client))
         except Stopped as stop:
             stopped = str(stop)
-            if (stopped == "SIGINT" and output) or not world.lead(path.exists):
-                raise (KeyboardInterrupt if stopped == "SIGINT" else stop) from None
+            if stopped == "SIGINT" and (output or not stop.saved):
+                raise KeyboardInterrupt from None
+            if not stop.saved:
+                raise CoveyError(f"Stopped by {stopped} before the run began. Nothing was written.") from None
         with world.together():
             result = load_result(path) if output else world.lead(lambda: load_result(path))
     if stopped:

@@ -19,6 +19,8 @@ class StoreError(CoveyError):
 class Stopped(BaseException):
     """A signal or `max_time` ended the run. Not an Exception, so that no model swallows it."""
 
+    saved = False  # whether the result file had been begun
+
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, with a leading space; empty if none is near."""

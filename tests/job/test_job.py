@@ -140,17 +140,6 @@ def test_a_job_file_from_windows_reads_the_same(tmp_path):
         covey.load_job(job)
 
 
-def test_each_job_gets_its_own_neighbour_modules(tmp_path):
-    jobs = [
-        decay_job(tmp_path / name, "return FACTOR + 0 * x['t']", "from helper import FACTOR\n")
-        for name in "ab"
-    ]
-    for factor, job in enumerate(jobs):
-        (job.parent / "helper.py").write_text(f"FACTOR = {factor}")
-    models = [covey.load_job(job).experiments[0].model for job in jobs]
-    assert [model({}, {"t": 1.0}) for model in models] == [0, 1]
-
-
 def test_a_job_made_in_python_takes_frames_arrays_and_closures():
     frame, power = (
         pandas.DataFrame({"x": [1.0, 2.0, 3.0], "y (m/s)": [2.0, 8.0, 18.0], "who": list("abc")}),

@@ -85,7 +85,7 @@ def test_pointwise_groups_are_added_on_request_and_loo_works(done):
     covey.run(covey.load_job(job, {"output.log_likelihood": True, "output.posterior_predictive": True}), out)
     tree = arviz.from_netcdf(out)
     prior = first.problem.parameters.log_prior(np.moveaxis(first.contents.draws[:-1], 0, -1))
-    assert np.allclose(tree.log_likelihood["decay.y"].sum("decay.y_row") + prior, first.lp)
+    assert np.allclose(tree.log_likelihood["decay.y"].sum("row_of_decay.y") + prior, first.lp)
     assert (
         abs(
             tree.posterior_predictive["decay.y"].mean(["chain", "draw"]) - tree.observed_data["decay.y"]
@@ -93,6 +93,8 @@ def test_pointwise_groups_are_added_on_request_and_loo_works(done):
         < 0.5
     )
     assert len(arviz.loo(tree, pointwise=True).pareto_k) == 9
+    later = covey.run(covey.load_job(job, {"methods": ["vbayes"]}), out).to_datatree()
+    assert np.array_equal(later.log_likelihood["decay.y"], tree.log_likelihood["decay.y"])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The `covey` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -92,7 +93,11 @@ def _run(arguments: argparse.Namespace) -> int:
         code, message = 2 if isinstance(error, InputError) else 1, f"covey: {error}"
     except (Stopped, KeyboardInterrupt) as stop:
         code, message = 75, f"covey: stopped by {str(stop) or 'SIGINT'}."
-        message += " The work is saved, and the same command continues it." * (arguments.command == "run")
+        if getattr(stop, "saved", False):
+            less = " without --overwrite" * arguments.overwrite
+            message += f" The work is saved, and the same command{less} continues it."
+        else:
+            message += " Nothing was written."
     except Exception:
         code, message = 1, traceback.format_exc().rstrip()
     logging.getLogger("covey").error("%s", message)
@@ -103,6 +108,8 @@ def main() -> NoReturn:
     arguments = parser().parse_args()
     if not any(name in os.environ for name in THREAD_VARIABLES):
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a title may not fit the locale
     code = _run(arguments)
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and mpi.Is_initialized() and not mpi.Is_finalized():

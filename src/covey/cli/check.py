@@ -1,10 +1,10 @@
 """`covey check`."""
 
-import sys
 from argparse import Namespace
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack
 
 from covey.cli.jobs import job_of
+from covey.cli.streams import prints_to_stderr
 from covey.evaluate.validation import try_models
 from covey.job.job import Job
 from covey.job.program import Program
@@ -45,7 +45,7 @@ def _costs(job: Job, seconds: float) -> list[str]:
     elif settings.sampler == "metropolis":
         runs["mcmc"] = 7 * job.parameters.size * settings.target_ess
     else:
-        runs["mcmc"] = 600 + 150 * size + 2 * settings.target_ess
+        runs["mcmc"] = 600 + 150 * size + 2 * settings.target_ess + 10_000 * job.problem.vectorized
     lines = [f"One run of every experiment takes {duration(seconds)}."]
     lines += [
         f"{m}: roughly {runs[m]:,} runs, or {duration(runs[m] * seconds)} of one core." for m in job.methods
@@ -59,7 +59,7 @@ def _costs(job: Job, seconds: float) -> list[str]:
 
 def main(arguments: Namespace) -> int:
     world = World()
-    with redirect_stdout(sys.stderr), world.stop.listening(), ExitStack() as cleanup:
+    with prints_to_stderr(), world.stop.listening(), ExitStack() as cleanup:
         job = job_of(arguments)
         # A cluster's queue is not waited for: the models run here.
         ensemble = open_ensemble(job, world, cleanup, dask=False)

@@ -2,6 +2,7 @@
 
 import tomllib
 from argparse import Namespace
+from datetime import date, time
 from typing import Any
 
 from covey.errors import InputError
@@ -14,9 +15,10 @@ def _override(text: str) -> tuple[str, Any]:
     if not (key and equals and value):
         raise InputError(f'--set: must be KEY=VALUE, as in mcmc.target_ess=4000, not "{text}".')
     try:
-        return key, tomllib.loads(f"value = {value}")["value"]
+        parsed = tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
         return key, value
+    return key, value if isinstance(parsed, date | time) else parsed
 
 
 def job_of(arguments: Namespace) -> Job:

@@ -1,10 +1,9 @@
 """`covey predict`."""
 
 import logging
-import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
 
+from covey.cli.streams import prints_to_stderr
 from covey.runner.launch import join_launcher, load
 from covey.runner.stop import Stop
 
@@ -23,8 +22,8 @@ def main(arguments: Namespace) -> int:
     from covey.runner.predict import Request, prediction
     from covey.runner.world import World
 
-    world, output = World(comm, stop), arguments.output
-    with redirect_stdout(sys.stderr):  # a model may print
+    world, output = World(comm, stop), arguments.output and arguments.output.absolute()
+    with prints_to_stderr():
         with world.together():
             job, result = job_of(arguments), load_result(arguments.file)
             if output and world.rank == 0:

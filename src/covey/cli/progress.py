@@ -37,7 +37,7 @@ def _terminal_width() -> int | None:
 
 def _words(update: Update) -> tuple[str, str, float | None]:
     """The phase, its figures, and the share of the method that is done."""
-    state, figures = update.state, [f"{update.evaluations:,} runs"]
+    state, figures = update.state, [f"{update.evaluations:,} runs" if update.evaluations > 1 else "begun"]
     if state is None:
         return update.method, figures[0], None
     if isfinite(state.acceptance):

@@ -1,10 +1,11 @@
 """`covey run`."""
 
+import os
 import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
 from pathlib import Path
 
+from covey.cli.streams import prints_to_stderr
 from covey.errors import InputError
 from covey.runner.launch import join_launcher, launched, load, relaunch
 from covey.runner.stop import Stop
@@ -17,6 +18,7 @@ def main(arguments: Namespace) -> int:
         relaunch(arguments.ranks, sys.argv[1:])
     stop = Stop()
     stop.listen()  # before the slow imports, and until the process ends
+    stop.insist()
     comm = join_launcher()
     load("h5py")
 
@@ -26,13 +28,18 @@ def main(arguments: Namespace) -> int:
     from covey.runner.world import World
 
     world, output = World(comm, stop), arguments.output or Path(arguments.job.stem + ".h5")
-    with redirect_stdout(sys.stderr), progress(world.rank == 0) as watch:  # a model may print
+    output = output.absolute()  # a model may change the current folder
+    if os.environ.get("SLURM_RESTART_COUNT", "0") != "0":  # or a requeued job would never get to its end
+        arguments.overwrite = False
+    with prints_to_stderr(), progress(world.rank == 0) as watch:
         with world.together():
             if arguments.ranks not in (None, world.size):
                 raise InputError(
                     f"-n {arguments.ranks}: a launcher has already started {world.size}. Leave out -n."
                 )
-            job = job_of(arguments)
+            with stop.interruptible():
+                world.check()
+                job = job_of(arguments)
         status = execute(
             job, world, Options(output, True, arguments.overwrite, arguments.same_model, watch=watch)
         )

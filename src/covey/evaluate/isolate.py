@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from covey.errors import InputError
-from covey.evaluate.isolate_parcel import INSTALLED, pack
+from covey.evaluate.isolate_parcel import pack
 from covey.evaluate.process import Ending, Interrupted, Keeper, clean_environment, readable
 from covey.evaluate.process_crew import Crew
 from covey.evaluate.process_failures import describe, keep
 from covey.job.experiment import Experiment
+from covey.job.neighbours import INSTALLED
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs, Status, join
 

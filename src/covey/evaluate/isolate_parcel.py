@@ -6,7 +6,6 @@ import marshal
 import os
 import pickle
 import sys
-import sysconfig
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,8 +18,8 @@ import cloudpickle
 
 from covey.errors import InputError
 from covey.job.experiment import Experiment
-
-INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+from covey.job.functions import FILE_MODULE
+from covey.job.neighbours import INSTALLED, claim, find
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -52,6 +51,9 @@ class Source:
 def _run(source: Source) -> ModuleType:
     module = sys.modules[source.module] = ModuleType(source.module)
     module.__file__, module.__package__ = source.path, source.module.rpartition(".")[0]
+    path = Path(source.path)
+    if path.is_file():  # experiments share a child, and each must get its own neighbours
+        claim(find(path.parent, [], [path]))
     exec(compile(source.text, source.path, "exec"), vars(module))
     return module
 
@@ -75,10 +77,12 @@ class Parcel:
         if self.source is None:
             return pickle.loads(self.model)
         if self.source.by_value:
-            # The file may set up a native library. It may also read files that this machine lacks,
-            # but then the pickle has what it read.
+            # Each process gets its own of whatever the file sets up, such as a scratch folder. The
+            # file may read others that this machine lacks, but then the pickle has what it read.
             with suppress(Exception):
-                _run(self.source)
+                module = _run(self.source)
+                if self.name and self.source.module.startswith(FILE_MODULE):
+                    return getattr(module, self.name)
         with suppress(Exception):
             return pickle.loads(self.model)
         module = _run(self.source)

@@ -19,14 +19,23 @@ def single(runs: Runs) -> Vector | Runs:
 
 
 class LocalBackend:
-    """`beat` is called between runs, many times a second, with the new ledger entries."""
+    """`beat` is called between runs, many times a second, with the new ledger entries.
 
-    def __init__(self, models: Sequence[Model], ledger: Ledger, beat: Callable[[list[bytes]], None]) -> None:
+    `check` raises if the job is stopping: a model may have caught that, and returned a run that was cut short.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        ledger: Ledger,
+        beat: Callable[[list[bytes]], None],
+        check: Callable[[], None],
+    ) -> None:
         self._models = models
         self._direct = [model.one if isinstance(model, FunctionModel) else None for model in models]
         self._ledger = ledger
         self._replaying = len(ledger) > 0
-        self._beat = beat
+        self._beat, self._check = beat, check
         self._due = 0.0
         self._entries: list[bytes] = []
         self.calls = 0
@@ -60,6 +69,7 @@ class LocalBackend:
         return runs
 
     def _note(self, call: Call, runs: Runs, began: float, ended: float) -> None:
+        self._check()
         if worth_recording(ended - began, runs):
             self._entries.append(entry(*call, runs))
         if ended > self._due:

@@ -5,8 +5,6 @@ import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,10 +12,12 @@ from typing import Any
 import cloudpickle
 
 from covey.errors import InputError, suggest
+from covey.job import neighbours
 from covey.job.experiment import Function
 
-# Modules that an earlier job imported from its folder. The next job may have its own of the same name.
-_LOCAL_MODULES: set[str] = set()
+FILE_MODULE = "covey_model_"  # begins the module name of each model file
+# Neighbours that an earlier job imported. The next job reads them again, as they may have been edited.
+_IMPORTED: set[str] = set()
 
 
 def digest(*parts: bytes) -> str:
@@ -51,8 +51,11 @@ class Loader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._modules: dict[str, tuple[ModuleType, str]] = {}
-        while _LOCAL_MODULES:
-            sys.modules.pop(_LOCAL_MODULES.pop(), None)
+        self._later: dict[str, Path] = {}  # neighbours that a model imports only as it runs
+        self.neighbours: list[tuple[str, Path]] = []
+        while _IMPORTED:
+            for name in neighbours.loaded(_IMPORTED.pop()):
+                del sys.modules[name]
 
     def load(self, given: Any) -> tuple[Function, str]:
         """The function, and a digest of its source."""
@@ -76,42 +79,44 @@ class Loader:
         path = self._folder / where if where.endswith(".py") else None
         if path is not None and not path.is_file():
             raise InputError(f"there is no file {path}.")
-        with _importing_from(self._folder if path is None else path.parent) as local:
+        folder = self._folder if path is None else path.parent
+        near = neighbours.find(folder, [] if path else [where.split(".")[0]], [path] if path else [])
+        with neighbours.importing_from(folder):
+            neighbours.claim(near)
+            before = set(sys.modules)
             try:
-                if path is None:
-                    module = importlib.import_module(where)
-                else:
-                    module = ModuleType(f"covey_model_{digest(bytes(path))[:12]}")
-                    module.__file__ = str(path)
-                    sys.modules[module.__name__] = module
-                    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-                    cloudpickle.register_pickle_by_value(module)
+                module = importlib.import_module(where) if path is None else _run(path)
             except (Exception, SystemExit) as error:
                 raise InputError(f"importing {where} raised {explain(error)}") from None
-        files = dict.fromkeys(filter(None, [getattr(module, "__file__", None), *local]))
-        return module, digest(*(_code(file) for file in files))
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[list[str]]:
-    """Let a model import its neighbours, and list their files.
-
-    They are sent to workers by value, since a worker need not be able to import them.
-    """
-    before, cached, files = set(sys.modules), sys.dont_write_bytecode, list[str]()
-    sys.path.insert(0, str(folder))
-    sys.dont_write_bytecode = True  # a cache can hide an edit made within the same second
-    importlib.invalidate_caches()
-    try:
-        yield files
-    finally:
-        sys.dont_write_bytecode = cached
-        sys.path.remove(str(folder))
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))  # for imports inside the function
-        for name in sorted(sys.modules.keys() - before):
-            file, top = getattr(sys.modules[name], "__file__", None) or "", folder / name.split(".")[0]
-            if file.endswith(".py") and (file == f"{top}.py" or Path(file).is_relative_to(top)):
+            finally:
+                new = {each for name in near for each in neighbours.loaded(name)} - before
+                _IMPORTED.update(near.keys() - before)
+        for name in new:  # a worker need not be able to import them
+            if (getattr(sys.modules[name], "__file__", None) or "").endswith(".py"):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
-                _LOCAL_MODULES.add(name)
-                files.append(file)
+        self._note(near)
+        files = [
+            getattr(module, "__file__", None),
+            *(f for p in near.values() for f in neighbours.files_of(p)),
+        ]
+        return module, digest(*map(_code, filter(None, files)))
+
+    def _note(self, near: dict[str, Path]) -> None:
+        """What a model imports at its top is bound for good. What it imports later must have one meaning."""
+        self.neighbours += near.items()
+        self._later |= {name: path for name, path in near.items() if name not in sys.modules}
+        for name, path in self.neighbours:
+            if not self._later.get(name, path).samefile(path):
+                raise InputError(
+                    f'"import {name}" inside a function could mean {self._later[name]} or {path}. '
+                    "Import it at the top of the file, or rename one."
+                )
+
+
+def _run(path: Path) -> ModuleType:
+    module = ModuleType(FILE_MODULE + digest(bytes(path))[:12])
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    cloudpickle.register_pickle_by_value(module)
+    return module

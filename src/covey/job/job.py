@@ -63,6 +63,7 @@ class Job:
         self._terms: list[Term] = []
         loader = Loader(self.folder)
         self.experiments = [self._experiment(*item, loader) for item in self.keys.experiments.items()]
+        self.neighbours = dict(loader.neighbours)  # modules beside the models
         self.problem = self._problem()
         self.settings(seed=0, chains=default_chains(self.keys.mcmc, ranks=1))
 
@@ -156,7 +157,8 @@ def load_job(path: str | PathLike[str], overrides: Mapping[str, Any] | None = No
     except UnicodeDecodeError:
         raise InputError(f"{path}: is not UTF-8 text. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: is not valid TOML: {error}") from None
+        hint = " It has a no-break space: retype it as an ordinary one." * ("\xa0" in text)
+        raise InputError(f"{path}: is not valid TOML: {error}.{hint}") from None
     for dotted, value in (overrides or {}).items():
         *parents, last = dotted.split(".")
         table = keys

@@ -70,6 +70,7 @@ def validate(table: type[K], data: Mapping[str, Any], name: str) -> K:
             "a table" if fault["type"] in ("model_type", "dict_type") else fault["msg"] for fault in related
         ]
         wanted = " or ".join(dict.fromkeys(want.removeprefix("Input should be ") for want in wants))
+        wanted = wanted.replace("a valid string", "text in quotes")
         given = f"{related[0]['input']!r:.80}"
         if wanted.startswith("Value error, "):
             cause = wanted.removeprefix("Value error, ")

@@ -141,6 +141,8 @@ def read_parameters(
     for key, keys in tables.items():
         place = f"{name}: parameters.{key}"
         check_name(key, place)
+        if key.removesuffix("_dim_0") in tables.keys() - {key}:
+            raise InputError(f'{place}: "{key}" names an axis of the result. Choose another name.')
         if keys.value is not None:
             fixed[key] = _fixed(keys, place)
             continue

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from covey.errors import Stopped
 from covey.evaluate.evaluator import Call
+from covey.evaluate.function import FunctionModel
 from covey.evaluate.ledger import Ledger, entry, worth_recording
 from covey.evaluate.local import single
 from covey.evaluate.model import Model
@@ -120,42 +121,65 @@ class Broker:
 
 
 class Worker:
-    """A rank's thread for model calls, which leaves its main thread free to pass messages and to stop."""
+    """A rank's thread for model calls, which leaves its main thread free to pass messages and to stop.
+
+    Some models work only in the thread that imported them. One that fails here before it has ever
+    worked is tried in the main thread, and stays there if that helps.
+    """
 
     def __init__(self, world: World, models: Callable[[], Sequence[Model]]) -> None:
         self._world, self._models = world, models
         self._work: queue.SimpleQueue[tuple[int, Model, list[Matrix]] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        world.post.handlers |= {"work": self._accept, "raise": self._raise}
+        self._at_home: dict[Model, bool] = {}  # whether it needs the main thread, once that is known
+        world.post.handlers |= {"work": self._accept, "raise": self._raise, "home": self._run_at_home}
 
     def _accept(self, ticket: int, experiment: int, batches: list[Matrix]) -> None:
+        if self._world.halted:
+            return
+        model = self._models()[experiment]
+        if self._at_home.get(model):
+            self._run_at_home(ticket, model, batches)
+            return
         if self._thread is None:
             usual = threading.stack_size(MODEL_STACK)
             self._thread = threading.Thread(target=self._serve, name="covey-model", daemon=True)
             self._thread.start()
             threading.stack_size(usual)
-        if not self._world.halted:
-            self._work.put((ticket, self._models()[experiment], batches))
+        self._work.put((ticket, model, batches))
+
+    def _run_at_home(self, ticket: int, model: Model, batches: list[Matrix]) -> None:
+        with self._world.stop.interruptible():
+            results = [model(points) for points in batches]
+        self._world.check()
+        if any(runs.ok.any() for runs in results):
+            self._at_home[model] = True
+        self._world.post.send(0, "done", ticket, results)
 
     def _raise(self, error: BaseException) -> None:
         raise error
 
     def _serve(self) -> None:
-        world, seconds = self._world, 0.0
+        world, post, seconds = self._world, self._world.post, 0.0
         while (work := self._work.get()) is not None:
             ticket, model, batches = work
             # While its model runs, a rank other than the broker has little to listen for.
-            began, world.post.shortest_nap = (
-                perf_counter(),
-                max(SHORTEST_NAP, bool(world.rank) * seconds / 40),
-            )
+            began, post.shortest_nap = perf_counter(), max(SHORTEST_NAP, bool(world.rank) * seconds / 40)
             try:
-                letter: tuple[object, ...] = (0, "done", ticket, [model(points) for points in batches])
+                results = [model(points) for points in batches]
             except BaseException as error:
-                letter = (world.rank, "raise", error)
-            seconds, world.post.shortest_nap = perf_counter() - began, SHORTEST_NAP
-            if not world.stop.reason and self._thread:  # else the signal may have cut the run short
-                world.post.send(*letter)  # type: ignore[arg-type]
+                if self._thread:
+                    post.send(world.rank, "raise", error)
+                continue
+            seconds, post.shortest_nap = perf_counter() - began, SHORTEST_NAP
+            if world.stop.reason or not self._thread:  # the signal may have cut the run short
+                continue
+            if any(runs.ok.any() for runs in results):
+                self._at_home.setdefault(model, False)
+            if isinstance(model, FunctionModel) and model not in self._at_home:
+                post.send(world.rank, "home", ticket, model, batches)
+            else:
+                post.send(0, "done", ticket, results)
 
     def close(self) -> None:
         self._thread = None

@@ -15,6 +15,7 @@ from covey.evaluate.ledger import Ledger
 from covey.evaluate.local import LocalBackend
 from covey.evaluate.model import Model
 from covey.job.job import Job
+from covey.job.neighbours import claim
 from covey.problem.account import Account, merge
 from covey.problem.seams import Evaluator, Item, Value
 from covey.runner.dispatch import Broker, SharedBackend, Worker
@@ -41,6 +42,7 @@ class RankEnsemble:
     ) -> None:
         self._job, self._world, self._pool, self._failures = job, world, pool, failures
         self._dask = world.lead(lambda: pool is not None)
+        claim(job.neighbours)  # another job may have been loaded since
         self.problem = job.problem
         self.size = world.size
         self.account = Account()
@@ -81,8 +83,7 @@ class RankEnsemble:
     def _beat(self, entries: list[bytes]) -> None:
         world = self._world
         with world.stop.interruptible(False):
-            # A model that caught the interruption may have returned a run that was cut short.
-            if entries := entries[:-1] if world.stop.reason else entries:
+            if entries:
                 world.post.send(0, "entries", entries)
             world.post.turn()
         world.check()
@@ -131,7 +132,7 @@ class RankEnsemble:
         return *timing, self._pool.width if self._pool else self.size
 
     def _in_turn(self, perform: Callable[[Backend, int], None], indices: list[int]) -> None:
-        self._local = backend = LocalBackend(self._models, self._ledger, self._beat)
+        self._local = backend = LocalBackend(self._models, self._ledger, self._beat, self._world.check)
         try:
             with self._world.stop.interruptible():
                 for index in indices:

@@ -1,6 +1,7 @@
-"""The result file, as all ranks share it. Every method but `stage` and `record` is collective."""
+"""The result file, as all ranks share it. All but `stage`, `record` and `pointwise` are collective."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +54,7 @@ class Keeper:
         self._due = perf_counter() + COMMIT_INTERVAL
         self._caught_up = False  # a new run has been recorded, so the replay is over
         self.seconds = 0.0  # spent on commits
-        self.pace = 0.0
+        self.pace: Callable[[], float] = lambda: 0.0  # seconds for a call of the model
         if world.rank == 0:
             cleanup.enter_context(disk.locked(path))
 
@@ -61,7 +62,7 @@ class Keeper:
         """What the file holds, if there is one."""
 
         def read() -> Found | None:
-            if not self._path.exists():
+            if not os.path.exists(self._path):
                 return None
             try:
                 with Reader(self._path) as reader:
@@ -88,6 +89,13 @@ class Keeper:
                 ledger = Ledger(reader.ledger())
         self._world.gather(None)
         return ledger
+
+    def pointwise(self) -> Pointwise:
+        """On rank 0 alone."""
+        if self._world.rank:
+            return {}
+        with Reader(self._path) as reader:
+            return reader.pointwise()
 
     def restore(self, history: History) -> None:
         """Each rank reads its own chains' committed draws."""
@@ -149,7 +157,7 @@ class Keeper:
         assert self._writer
         self._writer.commit()
         size = self._writer.ledger_size
-        if size and self._caught_up and (size > LEDGER_CAP or self.pace < WORTH_KEEPING):
+        if size and self._caught_up and (size > LEDGER_CAP or self.pace() < WORTH_KEEPING):
             self._writer.forget()
 
     def republish(self, checkpoint: Checkpoint) -> None:

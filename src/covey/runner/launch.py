@@ -166,4 +166,5 @@ def relaunch(ranks: int, arguments: Sequence[str]) -> NoReturn:
         # From version 5 it holds back a line until its end, and so the progress bar, unless told not to.
         raw = [] if re.search(rb"\) [1-4]\.", version) else ["--output", ":raw"]
         sys.exit(_supervise([launcher, *raw, *words]))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # it would swallow the input of a shell loop
     os.execv(launcher, [launcher, *words])

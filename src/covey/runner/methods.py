@@ -66,7 +66,6 @@ class Methods:
         self.checkpoint = replace(self.checkpoint, method=method)
 
     def _costs(self) -> dict[str, Cost]:
-        self._keeper.pace = self._ensemble.pace
         return self.checkpoint.costs | {
             self._method: Cost(self._ensemble.account, perf_counter() - self._began)
         }

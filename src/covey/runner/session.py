@@ -11,7 +11,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from covey.errors import InputError, Stopped, StoreError
+from covey.errors import CoveyError, InputError, Stopped, StoreError
 from covey.evaluate.validation import try_models
 from covey.job.job import Job
 from covey.mcmc.state import Settings
@@ -70,17 +70,20 @@ class Session:
     def __init__(self, job: Job, world: World, options: Options, cleanup: ExitStack) -> None:
         self._job, self._world, self._options = job, world, options
         self._path = path = options.output.resolve()
-        if path.is_dir():
-            raise InputError(f"{options.output}: is a folder. Name a file for the result.")
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise InputError(f"{options.output}: is not an ordinary file. Name a file for the result.")
+        if options.client is not None and not hasattr(options.client, "submit"):
+            raise InputError(f"client: must be a Dask client, not {options.client!r}.")
         self._keeper = Keeper(world, path, options.shared, cleanup)
         self._found = None if options.overwrite else self._keeper.find()
         if self._found:
             continuing.require_same_posterior(job, self._found.study, options.output, options.same_model)
         self._failures = path.with_name(path.name + ".failures") if options.shared else None
         self._ensemble = open_ensemble(job, world, cleanup, options.client, self._failures)
-        self._groups = [
-            name for name in POINTWISE_GROUPS if getattr(job.keys.output, name) and "mcmc" in job.methods
-        ]
+        self._keeper.pace = lambda: self._ensemble.pace
+        had = self._found.pointwise_groups if self._found else []
+        sampled = "mcmc" in job.methods or bool(self._found and self._found.checkpoint.samples.count)
+        self._groups = [g for g in POINTWISE_GROUPS if g in had or (getattr(job.keys.output, g) and sampled)]
 
     def _validate(self) -> tuple[Study, Checkpoint]:
         """Nothing is written until this has passed."""
@@ -134,17 +137,23 @@ class Session:
         tables = {experiment.name: experiment.table.columns for experiment in job.experiments}
         try:
             with world.together():
+                same = self._found and not settings and self._groups == self._found.pointwise_groups
+                extra = keeper.pointwise() if same else None
                 keeper.open(study, tables, checkpoint, new=not self._found)
                 if self._failures and not self._found and world.rank == 0:
                     for earlier in self._failures.glob("run-*"):  # they would take this run's few places
                         shutil.rmtree(earlier, ignore_errors=True)
-                extra = self._work(study, methods, gaussians, settings)
+                extra = self._work(study, methods, gaussians, settings, extra)
         except BaseException as fault:
             self._ensemble.close()
             if not isinstance(fault, StoreError):
                 with suppress(*[] if isinstance(fault, Stopped) else [StoreError]), world.together():
                     keeper.commit()
                     keeper.publish("stopped", {})
+            if isinstance(fault, Stopped):
+                fault.saved = True
+            if isinstance(fault, InputError):  # which promises that nothing was written
+                raise CoveyError(f"{fault} The work so far is saved in {self._options.output}.") from fault
             raise
         world.settle()
         methods.release()
@@ -154,7 +163,12 @@ class Session:
         return status
 
     def _work(
-        self, study: Study, methods: Methods, gaussians: list[str], settings: Settings | None
+        self,
+        study: Study,
+        methods: Methods,
+        gaussians: list[str],
+        settings: Settings | None,
+        extra: Pointwise | None,
     ) -> Pointwise:
         ensemble, keeper, world = self._ensemble, self._keeper, self._world
         ensemble.problem, ensemble.record = study.problem, keeper.record
@@ -172,7 +186,7 @@ class Session:
             methods.mcmc(settings, watch)
         for method in self._checks_due(methods.checkpoint):
             methods.check(method)
-        extra = self._pointwise(study, methods)
+        extra = self._pointwise(study, methods) if extra is None else extra
         methods.save(replace(methods.checkpoint, method=""))
         return extra
 

@@ -1,7 +1,9 @@
 """Signals and `max_time`, as a request to stop."""
 
+import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -10,6 +12,18 @@ from typing import Any
 from covey.errors import Stopped
 
 SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+PATIENCE = 7.0  # seconds to wait for a process that is stuck in native code
+
+
+def _release_forked_child() -> None:
+    """A model's own worker processes must die when they are told to."""
+    for number in SIGNALS:
+        if isinstance(getattr(signal.getsignal(number), "__self__", None), Stop):
+            signal.signal(number, signal.SIG_DFL)
+            signal.set_wakeup_fd(-1)
+
+
+os.register_at_fork(after_in_child=_release_forked_child)
 
 
 class Stop:
@@ -17,9 +31,10 @@ class Stop:
 
     def __init__(self) -> None:
         self.reason = ""
-        self._armed = False
+        self._armed = self._heard = False
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
+        self._heard = True
         self.reason = self.reason or signal.Signals(number).name
         if self._armed:
             self._armed = False
@@ -38,6 +53,22 @@ class Stop:
         """Returns the handlers that were there before. Only the main thread can take signals."""
         main = threading.current_thread() is threading.main_thread()
         return {number: signal.signal(number, self._handle) for number in SIGNALS if main}
+
+    def insist(self) -> None:
+        """For a command: exit as if killed if the main thread is in native code and cannot take a signal."""
+        reading, writing = os.pipe()
+        os.set_blocking(writing, False)
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+
+        def watch() -> None:
+            while os.read(reading, 1)[0] not in SIGNALS:
+                pass
+            time.sleep(PATIENCE + 1.5)  # after any other rank has ended the job with its own message
+            if not self._heard:
+                os.write(2, b"covey: stopped. The model did not return. What was committed is safe.\n")
+                os._exit(75)
+
+        threading.Thread(target=watch, name="covey-stop", daemon=True).start()
 
     @contextmanager
     def listening(self) -> Iterator[None]:

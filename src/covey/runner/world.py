@@ -16,10 +16,9 @@ import numpy as np
 
 from covey.errors import CoveyError, Stopped
 from covey.runner.post import Post
-from covey.runner.stop import Stop
+from covey.runner.stop import PATIENCE, Stop
 
 T = TypeVar("T")
-PATIENCE = 8.0  # seconds to wait, after a fault, for a rank that is stuck in native code
 
 
 class RankError(CoveyError):
@@ -34,6 +33,7 @@ class World:
         self.stop = stop or Stop()
         self._halted = False  # some rank has a fault or a request to stop
         self._agreed: BaseException | None = None  # the fault that all ranks raised
+        self._late: BaseException | None = None
         self._settled = False
         self.post.handlers["halt"] = self._halt
         self.post.ticks.append(self._notice_stop)
@@ -83,22 +83,35 @@ class World:
     def _poll(self, fault: BaseException | None) -> list[BaseException]:
         from mpi4py import MPI
 
-        since = None
+        since, late, self._late = None, self._late, None
 
         def patiently(done: Callable[[], bool]) -> bool:
             nonlocal since
-            if (fault and not isinstance(fault, Stopped)) or (self.halted and self.stop.reason):
+            cause = fault or late or Stopped(self.stop.reason)
+            if not isinstance(cause, Stopped) or (self.halted and self.stop.reason):
                 since = since or perf_counter()
                 if perf_counter() - since > PATIENCE + min(self.rank, 10) / 10:
-                    self._abort(fault or Stopped(self.stop.reason))
+                    self._abort(cause)
             return done()
 
-        self.post.wait(lambda: patiently(lambda: self.post.sent))
-        vote = np.array([bool(fault) or self.halted], np.int32)
-        request = self.comm.Iallreduce(MPI.IN_PLACE, vote, MPI.MAX)
-        self.post.wait(lambda: patiently(request.Test))
-        self.post.wait(lambda: self.post.received)
+        def wait(done: Callable[[], bool]) -> None:
+            """This rank serves the others as it waits. A fault in that must not leave the vote half cast."""
+            nonlocal late
+            while True:
+                try:
+                    return self.post.wait(lambda: patiently(done))
+                except BaseException as error:
+                    late = late or error
+                    self._announce()
+                    patiently(lambda: True)  # a fault that recurs at every turn still ends the job
+
+        wait(lambda: self.post.sent)
+        vote = np.array([bool(fault or late) or self.halted], np.int32)
+        wait(self.comm.Iallreduce(MPI.IN_PLACE, vote, MPI.MAX).Test)
+        wait(lambda: self.post.received)
+        fault = fault or late
         if not vote[0]:
+            self._late = late  # all had voted already, so it waits for the next vote
             return []
         own = fault or Stopped(self.stop.reason)
         faults: list[BaseException] = self.comm.allgather(self._portable(own))
@@ -123,7 +136,7 @@ class World:
         try:
             yield
         except BaseException as error:
-            if error is self._agreed:
+            if self._agreed is not None and self._agreed in (error, error.__cause__):
                 raise
             fault = Stopped("SIGINT") if isinstance(error, KeyboardInterrupt) else error
         else:

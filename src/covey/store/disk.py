@@ -13,6 +13,16 @@ from typing import Any
 from covey.errors import InputError, StoreError
 
 LOCK_PATIENCE = 2.0  # seconds; the ranks of a job that was just killed take a moment to die
+_LOCKS: set[int] = set()
+
+
+def _drop_locks() -> None:
+    """A child that a model forks would otherwise keep the lock after Covey is killed."""
+    while _LOCKS:
+        os.close(_LOCKS.pop())
+
+
+os.register_at_fork(after_in_child=_drop_locks)
 
 
 @contextmanager
@@ -88,8 +98,10 @@ def locked(output: Path) -> Iterator[None]:
             time.sleep(0.1)
     except OSError as error:
         raise InputError(f"{output}: cannot be written: {error.strerror}.") from None
+    _LOCKS.add(descriptor)
     try:
         yield
     finally:
+        _LOCKS.discard(descriptor)
         path.unlink(missing_ok=True)
         os.close(descriptor)

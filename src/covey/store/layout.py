@@ -74,8 +74,8 @@ def draw_groups(
 
 def _observed(group: Group, term: Term, data: Array, leading: tuple[str, ...] = ()) -> None:
     name = variable_name(term.experiment, term.column)
-    group.coords[f"{name}_row"] = term.rows
-    group.variables[name] = Variable((*leading, f"{name}_row"), data)
+    group.coords[f"row_of_{name}"] = term.rows
+    group.variables[name] = Variable((*leading, f"row_of_{name}"), data)
 
 
 def data_groups(study: Study, tables: Tables, pointwise: Pointwise) -> dict[str, Group]:

@@ -1,6 +1,7 @@
 """Reading a result file, which another process may be writing."""
 
 import os
+import stat
 import struct
 import zlib
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from covey.errors import InputError
 from covey.evaluate.ledger import whole_entries
 from covey.problem.arrays import Matrix
 from covey.store.codec import decode
-from covey.store.content import FORMAT_VERSION, Checkpoint, Contents, Study, Tables
+from covey.store.content import FORMAT_VERSION, Checkpoint, Contents, Pointwise, Study, Tables
 from covey.store.layout import POINTWISE_GROUPS, draw_variables, variable_name
 
 SLOT = struct.Struct(
@@ -28,10 +29,12 @@ class Reader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        if not path.is_file():
-            raise InputError(f"{path}: there is no such file.")
-        if not h5py.is_hdf5(path):
-            raise InputError(f"{path}: is not a Covey result file.")
+        try:
+            if not stat.S_ISREG(path.stat().st_mode) or not h5py.is_hdf5(path):
+                raise InputError(f"{path}: is not a Covey result file.")
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise InputError(f"{path}: cannot be read: {cause}.") from None
         try:
             self._file = h5py.File(path, "r", locking=False)
         except OSError as error:
@@ -108,6 +111,10 @@ class Reader:
     def pointwise_groups(self) -> list[str]:
         return [name for name in POINTWISE_GROUPS if name in self._file]
 
+    def pointwise(self) -> Pointwise:
+        names = [variable_name(term.experiment, term.column) for term in self.study.terms]
+        return {group: [self._file[group][name][:] for name in names] for group in self.pointwise_groups}
+
     def _tables(self) -> Tables:
         tables: dict[str, dict[str, Any]] = {}
         for experiment, names in self.study.columns.items():
@@ -130,8 +137,6 @@ class Reader:
         for chain in range(self.chains):
             for first, slab in self.slabs(chain):
                 draws[:, chain, first : first + len(slab)] = slab.T
-        names = [variable_name(term.experiment, term.column) for term in self.study.terms]
-        pointwise = {group: [self._file[group][name][:] for name in names] for group in self.pointwise_groups}
         return Contents(
-            self.status, self.writer, self.study, self.checkpoint, self._tables(), draws, pointwise
+            self.status, self.writer, self.study, self.checkpoint, self._tables(), draws, self.pointwise()
         )

@@ -16,6 +16,15 @@ from covey.store.layout import Group, Space, Variable
 NOT_A_VARIABLE = "This is a netCDF dimension but not a netCDF variable."  # netCDF-4's own marker
 
 
+def _label(node: Any, attrs: Mapping[str, Any]) -> None:
+    """HDF5's strings cannot hold NUL, or a file name's undecodable bytes."""
+    for key, value in attrs.items():
+        if isinstance(value, str):
+            value = value.replace("\0", "?").encode(errors="replace").decode()
+        if value != "":
+            node.attrs[key] = value
+
+
 class Skeleton(io.RawIOBase):
     """The writes that make a file, in order, and the offset of each dataset. Space is left unwritten."""
 
@@ -28,7 +37,7 @@ class Skeleton(io.RawIOBase):
                 self._fill(file.create_group(name, track_order=True) if name else file, group)
 
     def _fill(self, node: Any, group: Group) -> None:
-        node.attrs.update({key: value for key, value in group.attrs.items() if value != ""})
+        _label(node, group.attrs)
         for name, values in group.coords.items():
             self._create(node, name, Variable((name,), values)).make_scale(name)
         for name, variable in group.variables.items():
@@ -49,7 +58,7 @@ class Skeleton(io.RawIOBase):
             dataset = node.create_dataset(name, data=data.astype(object), dtype=h5py.string_dtype())
         else:
             dataset = node.create_dataset(name, data=np.ascontiguousarray(data))
-        dataset.attrs.update(variable.attrs)
+        _label(dataset, variable.attrs)
         return dataset
 
     def seek(self, offset: int, whence: int = 0) -> int:
