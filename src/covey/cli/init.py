@@ -22,7 +22,6 @@ def main(arguments: Namespace) -> int:
             (folder / name).write_bytes((files("covey.cli") / "starter" / name).read_bytes())
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
-    print(
-        f"Wrote {', '.join(NAMES)} in {folder}. Next:\n    covey run {shlex.quote(str(folder / 'job.toml'))} -n 2"
-    )
+    job = shlex.quote(str(folder / "job.toml"))
+    print(f"Wrote {', '.join(NAMES)} in {folder}. Next:\n    covey run {job} -n 2")
     return 0

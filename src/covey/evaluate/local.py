@@ -21,7 +21,7 @@ def single(runs: Runs) -> Vector | Runs:
 class LocalBackend:
     """`beat` is called between runs, many times a second, with the new ledger entries.
 
-    `check` raises if the job is stopping: a model may have caught that, and returned a run that was cut short.
+    `check` raises if the job is stopping: a model may have caught that, and cut its run short.
     """
 
     def __init__(

@@ -35,7 +35,7 @@ def _installed(name: str) -> bool:
 
 
 def find(folder: Path, names: list[str], files: list[Path]) -> dict[str, Path]:
-    """Each of these names, and of those that these files import at any depth, that is a module in the folder."""
+    """The folder's modules among these names, and among what these files import at any depth."""
     found: dict[str, Path] = {}
     waiting = [*names, *(name for file in files for name in _imports(file))]
     while waiting:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from covey.errors import Stopped
 from covey.evaluate.evaluator import Call
@@ -25,11 +25,17 @@ from covey.problem.seams import Runs
 from covey.runner.post import SHORTEST_NAP
 from covey.runner.world import World
 
-if TYPE_CHECKING:
-    from covey.evaluate.dask_pool import DaskPool
-
 PARCEL_SECONDS = 0.05  # quick calls travel together, up to about this much work
 MODEL_STACK = 256 << 20  # bytes; Fortran keeps its arrays there
+
+
+class Pool(Protocol):
+    """Workers other than the ranks."""
+
+    @property
+    def width(self) -> int: ...
+
+    def submit(self, experiment: int, batches: list[Matrix]) -> Future[list[Runs]]: ...
 
 
 @dataclass
@@ -53,7 +59,7 @@ class Parcel:
 class Broker:
     """Rank 0's side."""
 
-    def __init__(self, world: World, pool: "DaskPool | None", record: Callable[[list[bytes]], None]) -> None:
+    def __init__(self, world: World, pool: Pool | None, record: Callable[[list[bytes]], None]) -> None:
         self._world, self._post, self._pool, self._record = world, world.post, pool, record
         self._waiting: deque[tuple[Request, int, Call]] = deque()
         self._idle = deque([*range(1, world.size), 0])

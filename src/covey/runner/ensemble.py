@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,8 @@ from covey.job.job import Job
 from covey.job.neighbours import claim
 from covey.problem.account import Account, merge
 from covey.problem.seams import Evaluator, Item, Value
-from covey.runner.dispatch import Broker, SharedBackend, Worker
+from covey.runner.dispatch import Broker, Pool, SharedBackend, Worker
 from covey.runner.world import World
-
-if TYPE_CHECKING:
-    from covey.evaluate.dask_pool import DaskPool
 
 MOST_THREADS = 512
 # A call goes through the shared queue once it takes this many seconds:
@@ -38,7 +35,7 @@ class RankEnsemble:
     """
 
     def __init__(
-        self, job: Job, world: World, pool: "DaskPool | None" = None, failures: Path | None = None
+        self, job: Job, world: World, pool: Pool | None = None, failures: Path | None = None
     ) -> None:
         self._job, self._world, self._pool, self._failures = job, world, pool, failures
         self._dask = world.lead(lambda: pool is not None)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -197,7 +197,7 @@ def _shares(job: Job, alone: Job, world: World, cleanup: ExitStack, client: Any)
 def _ensemble(job: Job, world: World, cleanup: ExitStack, share: _Share | None) -> RankEnsemble:
     if share is None:
         return open_ensemble(job, world, cleanup, dask=False)
-    return cleanup.enter_context(closing(RankEnsemble(job, world, cast("DaskPool", share))))
+    return cleanup.enter_context(closing(RankEnsemble(job, world, share)))
 
 
 def prediction(result: Calibration, job: Job, world: World, request: Request) -> Prediction:
