@@ -64,6 +64,9 @@ def cut_off(problem: Problem, account: Account, marked: Array | None, seed: int)
     shrunk = np.atleast_2d(np.cov(draws.T)) + np.diag(sd**2) * (1e-9 + (len(draws) < 4 * len(sd)))
     found = regions(tried[:, :-1], failed, np.asarray(np.linalg.inv(root(shrunk)).T))
     if len(found) == 1:
+        points = tried[failed, :-1]
+        if ((points < draws.min(axis=0)) | (points > draws.max(axis=0))).any(axis=1).all():
+            return Cut(0.0, "They are few, and lie beyond the draws, so they cut next to nothing off.")
         return Cut(0.0, "They show no relation to position, so they cut nothing off the posterior.")
 
     whole = _continuation(problem, marked, stream(seed, "failures"))
