@@ -154,8 +154,9 @@ def test_ctrl_c_in_python_saves_and_then_raises(tmp_path):
             "import itertools, signal\ncalls = itertools.count()\n",
         )
     )
+    handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         covey.run(job, tmp_path / "out.h5")
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     assert covey.load_result(tmp_path / "out.h5").status == "stopped"
     assert covey.run(job, tmp_path / "out.h5").status == "finished"
