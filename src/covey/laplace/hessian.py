@@ -111,7 +111,7 @@ def _surface(ending: Ending, top: Site) -> Surface:
         # Points that differ only in noise parameters share a run, and those at the mode need none.
         moves = (points - site.point)[:, problem.modelled]
         _, firsts, kinds = np.unique(moves, axis=0, return_index=True, return_inverse=True)
-        still = ~moves.any(axis=1)
+        still = np.asarray(~moves.any(axis=1))
         heights[still] = [height(point, site.outputs) for point in points[still]]
         for batch in batches(problem, firsts[~still[firsts]]):
             for first, outputs in zip(batch, evaluate(points[batch]).outputs, strict=True):

@@ -56,7 +56,7 @@ class Beacon:
         """Which starts arrive, by the chord method with Anderson's (1965) acceleration."""
         parameters, mode, scales = problem.parameters, self.mode, nuisance_of(problem).scales
         moving = np.setdiff1d(np.arange(parameters.size), scales)
-        whitener = np.linalg.qr(mode.gaussian.inverse[:, moving], mode="r")
+        whitener = np.asarray(np.linalg.qr(mode.gaussian.inverse[:, moving], mode="r"))
         root, near = np.linalg.inv(whitener), SAME + np.sqrt(len(moving))
         points, arrived = starts.copy(), np.zeros(len(starts), bool)
         points[:, scales] = mode.point[scales]

@@ -134,7 +134,7 @@ def linear(free: Matrix, weights: Vector, earlier: Matrix) -> Transport:
 def ordered(base: Transport, order: Indices, fixed: int) -> Transport:
     """The same density, whitened in this order; after the first `fixed`, by principal axes."""
     scale = np.linalg.norm(base.root, axis=1)[order, None]
-    lower = np.linalg.qr((base.root[order] / scale).T, mode="r").T
+    lower = np.asarray(np.linalg.qr((base.root[order] / scale).T, mode="r")).T
     if fixed < len(order):
         axes, widths, _ = np.linalg.svd(lower[fixed:, fixed:])
         lower[fixed:, fixed:] = axes * widths

@@ -30,7 +30,7 @@ def normalised(log_weights: Vector) -> Vector:
     if top == -np.inf:
         return np.zeros_like(log_weights)
     weights: Vector = np.exp(log_weights - top)
-    return weights / weights.sum()
+    return np.asarray(weights / weights.sum())
 
 
 def effective_count(weights: Vector) -> float:
