@@ -45,6 +45,7 @@ class Adaptation:
     delivered: bool = False  # these draws have met a target, which has since been raised
     lengths: Vector | None = None  # of each kind of local step, once those are in use
     settling: int = 0  # blocks left in which to adjust them
+    plain: Proposal | None = None  # Laplace's approximation, once the chains have left it
 
     @property
     def sampler(self) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from covey.mcmc import choice, local, schedule, survey, verdict
 from covey.mcmc.adaptation import Adaptation, packed
 from covey.mcmc.blocks import Block, Leg
-from covey.mcmc.choice import LAPLACE, METROPOLIS, REHEARSED, TRANSPORT
+from covey.mcmc.choice import LAPLACE, METROPOLIS, PLAIN, REHEARSED, TRANSPORT
 from covey.mcmc.pooling import Moments, pool
 from covey.mcmc.proposal import Proposal
 from covey.mcmc.rehearsal import tune_surrogate
@@ -174,6 +174,8 @@ def _traced(sampling: Sampling, state: State, legs: list[Leg]) -> State:
 def _tuned(sampling: Sampling, state: State, way: str) -> Proposal:
     inner: Adaptation = state.inner
     assert inner.trial
+    if way == PLAIN:
+        return inner.plain or inner.proposal
     problem, mixture = sampling.problem, inner.proposal.mixture
     rng = stream(sampling.settings.seed, "tuning", state.round)
     if inner.way == METROPOLIS:  # successive states are alike, so fit to about as many as they are worth
@@ -207,6 +209,7 @@ def _retuned(sampling: Sampling, state: State, way: str) -> State:
     fresh = Adaptation(
         inner.survey, inner.sketcher, way, sampling.ensemble.once(tune), inner.forms, inner.tries + 1
     )
+    fresh = replace(fresh, plain=inner.proposal if inner.way == LAPLACE else inner.plain)
     if way == METROPOLIS:
         lengths = np.full(2, min(1.0, 1.5 / size**0.5)) if inner.lengths is None else inner.lengths
         fresh = replace(

@@ -13,12 +13,15 @@ LAPLACE, TRANSPORT, REHEARSED, SURROGATE, METROPOLIS = (
     "metropolis",
 )
 
+PLAIN = "plain"  # Laplace's approximation again, to keep, where nothing fitted comes near it
+
 SURROGATE_COST = 4.0  # of a proposal from a surrogate, in runs of a vectorized model
 BEST = 0.7  # the efficiency that a new proposal is hoped to reach, at most
 GAINS = (2.5, 1.6, 1.25, 1.0)  # hoped of another try, by how many tries in a row have gained nothing
 PROGRESS = 1.25  # the gain that counts as one
 MOST_TRIES = 24
 MOST_WINDOWS = 7
+FEW_PARAMETERS = 30
 
 
 @record
@@ -97,6 +100,15 @@ def better(
     if sum(form.tries for form in forms.values()) > MOST_TRIES:
         hopes = {current: forms[current].latest}
     walking = walking_efficiency(problem)
+    fitted = [form for way, form in forms.items() if way != LAPLACE]
+    patience = 3 if problem.parameters.size <= FEW_PARAMETERS else 1  # a large fit that fails is dear
+    if PLAIN not in forms and LAPLACE in forms and sum(form.tries for form in fitted) >= patience:
+        plain = forms[LAPLACE].latest
+        if (
+            plain > 10 * max(walking / 2, *(form.best for form in fitted))
+            and remaining > settings.target_ess / plain
+        ):
+            return PLAIN
     if settings.sampler == "auto" and max(*hopes.values(), forms[current].latest) < walking:
         return METROPOLIS if remaining > settings.target_ess / walking else None
     prices = {way: cost(problem, way) / max(hope, 1e-9) for way, hope in hopes.items()}

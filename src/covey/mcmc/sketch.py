@@ -1,4 +1,4 @@
-"""What a surrogate needs to remember of a run: its misfits, in a few hundred numbers at most.
+"""What a surrogate needs to remember of a run: its misfits, in two thousand numbers at most.
 
 Terms that share their noise parameters form a group. A long Gaussian group is folded into buckets with
 random signs (Charikar, Chen and Farach-Colton 2002), which nearly keeps the lengths of changes, and
@@ -13,7 +13,7 @@ from covey.problem.arrays import Matrix, Vector, record
 from covey.problem.posterior import Problem
 from covey.problem.seams import stream
 
-BUCKETS = 256
+BUCKETS, MOST_BUCKETS = 256, 2048
 MOST_HEAVY_TAILED = 1024  # observations with Student-t noise, which cannot be folded
 
 
@@ -24,10 +24,11 @@ class Group:
     reference: (
         Vector | None
     )  # if the group is folded: the misfit at a good point, which changes are taken from
+    buckets: int = BUCKETS
 
     @property
     def width(self) -> int:
-        return self.count if self.reference is None else BUCKETS
+        return self.count if self.reference is None else self.buckets
 
     @cached_property
     def signs(self) -> Vector:
@@ -43,8 +44,8 @@ class Group:
         if self.reference is not None:
             misfits -= self.reference
             misfits *= self.signs
-            whole = self.count - self.count % BUCKETS
-            folded = misfits[:, :whole].reshape(len(points), whole // BUCKETS, BUCKETS).sum(axis=1)
+            whole = self.count - self.count % self.buckets
+            folded = misfits[:, :whole].reshape(len(points), -1, self.buckets).sum(axis=1)
             folded[:, : self.count - whole] += misfits[:, whole:]
             misfits = folded
         return np.column_stack([misfits, squares])
@@ -62,11 +63,14 @@ class Sketcher:
         members: dict[object, list[int]] = {}
         for index, term in enumerate(problem.terms):
             members.setdefault((term.levels, term.df, term.df_parameter), []).append(index)
-        groups = []
+        # A fold keeps the geometry of only far fewer directions than it has buckets.
+        groups, buckets = [], min(max(BUCKETS, 12 * int(problem.modelled.sum())), MOST_BUCKETS)
         for terms in members.values():
             group = Group(tuple(terms), sum(len(problem.terms[i].observed) for i in terms), None)
-            if group.count > BUCKETS and problem.terms[terms[0]].gaussian:
-                group = Group(group.terms, group.count, group.misfits(problem, point[None], outputs[None])[0])
+            if group.count > buckets and problem.terms[terms[0]].gaussian:
+                group = Group(
+                    group.terms, group.count, group.misfits(problem, point[None], outputs[None])[0], buckets
+                )
             groups.append(group)
         return Sketcher(tuple(groups))
 

@@ -11,13 +11,14 @@ import numpy as np
 from covey.errors import listing
 from covey.mcmc import audit, schedule, stopping, survey
 from covey.mcmc.adaptation import Adaptation
-from covey.mcmc.choice import LAPLACE, METROPOLIS, REHEARSED, SURROGATE, TRANSPORT
+from covey.mcmc.choice import LAPLACE, METROPOLIS, PLAIN, REHEARSED, SURROGATE, TRANSPORT
 from covey.mcmc.extent import endless, vanishing
 from covey.mcmc.scouting import wanted_scouts
 from covey.mcmc.state import Sampling, State
 
 NAMES = {
     LAPLACE: "Laplace's approximation",
+    PLAIN: "the same again",
     TRANSPORT: "transport",
     REHEARSED: "transport fitted to a surrogate",
     SURROGATE: "surrogate",
