@@ -1,5 +1,7 @@
 """The diagnostics equal ArviZ's."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
@@ -35,3 +37,13 @@ def test_against_arviz(shape, memory, kind):
 def test_chains_that_never_moved_do_not_pass(draws):
     diagnostics = tabulate([diagnose(draws)])
     assert diagnostics.worst_rhat > 1.01 and diagnostics.least_ess < 10
+
+
+@pytest.mark.parametrize("count", [200_000, 200_001])
+def test_the_work_takes_few_copies_of_one_parameter(count):
+    draws = np.random.default_rng(count).standard_normal((4, count // 2 + 1)).repeat(2, axis=1)[:, :count]
+    tracemalloc.start()
+    diagnose(draws)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * draws.nbytes

@@ -5,14 +5,15 @@ for a cheap model, ArviZ's import and repeated ranking would cost more than the 
 """
 
 from dataclasses import fields
-from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 from scipy import special as sp
 
-from covey.problem.arrays import Indices, Matrix, Vector, record
+from covey.problem.arrays import Indices, Mask, Matrix, Vector, record
 
 FEWEST_DRAWS = 4
+SLICE = 1 << 15  # values ranked at once
 
 
 @record
@@ -55,7 +56,7 @@ def _autocovariance(centred: Matrix, lags: int) -> Vector:
     return np.asarray(sums / centred.size)
 
 
-def ess(draws: Matrix) -> float:
+def ess(draws: Matrix | Mask) -> float:
     """Effective sample size of (chain, draw), by Geyer's initial monotone sequence."""
     chains, count = draws.shape
     means = draws.mean(axis=1)
@@ -79,21 +80,16 @@ def ess(draws: Matrix) -> float:
     return float(draws.size / max(tau, 1 / np.log10(draws.size)))
 
 
-@lru_cache(maxsize=1)
-def _score_table(count: int) -> Vector:
-    """The normal score of each whole rank. Every parameter uses it twice."""
-    return np.asarray(sp.ndtri((np.arange(1, count + 1) - 3 / 8) / (count + 1 / 4)))
-
-
 def _normal_scores(ranked: Vector, order: Indices) -> Vector:
     """Rank-normalise the values that `order` sorts into `ranked`. Ties share their mean rank."""
-    count, tied = len(ranked), ranked[1:] == ranked[:-1]
-    starts, ends = np.flatnonzero(np.diff(tied, prepend=False, append=False)).reshape(-1, 2).T
-    in_order = _score_table(count).copy()
-    shared = sp.ndtri(((starts + ends) / 2 + 5 / 8) / (count + 1 / 4))
-    in_order[np.append(tied, False) | np.append(False, tied)] = np.repeat(shared, ends - starts + 1)
+    count = len(ranked)
     scores = np.empty(count)
-    scores[order] = in_order
+    cuts = np.unique(np.append(np.searchsorted(ranked, ranked[::SLICE]), count))  # none parts equal values
+    for first, last in pairwise(cuts):
+        part = ranked[first:last]
+        edges = first + np.flatnonzero(np.concatenate([[True], part[1:] != part[:-1], [True]]))
+        levels = ((edges[:-1] + edges[1:]) / 2 + 1 / 8) / (count + 1 / 4)
+        scores[order[first:last]] = np.repeat(sp.ndtri(levels), np.diff(edges))
     return scores
 
 
@@ -104,29 +100,35 @@ def _quantile(ranked: Vector, level: float) -> float:
 
 
 def diagnose(draws: Matrix) -> Vector:
-    """The fields of Diagnostics, in order, for one parameter's (chain, draw)."""
+    """The fields of Diagnostics, in order, for one parameter's (chain, draw).
+
+    Each copy is dropped once it has served, since they are as large as the draws.
+    """
     count = draws.shape[1]
     if count < FEWEST_DRAWS or draws.min() == draws.max():
         return np.full(len(fields(Diagnostics)), np.nan)
     half = count // 2
-    split = (np.delete(draws, half, axis=1) if count % 2 else draws).reshape(-1, half)
-    order = np.argsort(split, axis=None)
-    ranked = split.ravel()[order]
     with np.errstate(all="ignore"):
-        scores = _normal_scores(ranked, order).reshape(split.shape)
+        classic, sd, ranked = gelman_rubin(draws), draws.std(ddof=1), np.sort(draws, axis=None)
+        quantiles = [_quantile(ranked, level) for level in (0.05, 0.95)]
+        split = (np.delete(draws, half, axis=1) if count % 2 else draws).reshape(-1, half)
+        del draws, ranked
+        tail = np.min([ess(split <= quantile) for quantile in quantiles])
+        mcse = sd / np.sqrt(ess(split))
+        order = np.argsort(split, axis=None)
+        ranked, shape = split.ravel()[order], split.shape
+        del split
+        scores = _normal_scores(ranked, order).reshape(shape)
         location, bulk = gelman_rubin(scores), ess(scores)
-        whole = np.sort(draws, axis=None) if count % 2 else ranked
-        tail = np.min([ess((split <= _quantile(whole, level)).astype(float)) for level in (0.05, 0.95)])
-        del scores, whole
-        folded = abs(ranked - ranked[len(ranked) // 2 - 1 : len(ranked) // 2 + 1].mean())
-        del ranked
-        merge = np.argsort(folded, kind="stable")  # two sorted runs, so this is quick
-        folded, order = folded[merge], order[merge]
+        del scores
+        ranked -= ranked[len(ranked) // 2 - 1 : len(ranked) // 2 + 1].mean()
+        np.abs(ranked, out=ranked)
+        merge = np.argsort(ranked, kind="stable")  # two sorted runs, so this is quick
+        ranked = ranked[merge]
+        order = order[merge]
         del merge
-        spread = gelman_rubin(_normal_scores(folded, order).reshape(split.shape))
-        del folded, order
-        mcse = draws.std(ddof=1) / np.sqrt(ess(split))
-        return np.array([gelman_rubin(draws), np.fmax(location, spread), bulk, tail, mcse])
+        spread = gelman_rubin(_normal_scores(ranked, order).reshape(shape))
+    return np.array([classic, np.fmax(location, spread), bulk, tail, mcse])
 
 
 def tabulate(rows: list[Vector]) -> Diagnostics:
