@@ -8,10 +8,6 @@ from covey.problem.parameters import Parameters
 RHAT_LIMIT = 1.01
 
 
-def converged(diagnostics: Diagnostics, target_ess: float) -> bool:
-    return diagnostics.worst_rhat < RHAT_LIMIT and diagnostics.least_ess >= target_ess
-
-
 def next_look(diagnostics: Diagnostics, target_ess: float, count: int) -> int:
     """The number of kept draws at which to judge again."""
     shortfall = target_ess / max(diagnostics.least_ess, 1.0)
