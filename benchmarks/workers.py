@@ -43,16 +43,16 @@ def sleepy_run(job, experiment, model, keys, nap, *options):
 def chains():
     trinity = ("trinity_printed.toml", "film", ("fireball", "radius"))
     _, alone, _ = sleepy_run(*trinity, TRINITY, "0 0")
-    heading(
-        "Trinity, runs of 0.2 to 0.6 s", "Wall, s", "In the model", "Runs, against one rank", "Same draws"
-    )
-    for name, keys, options in (("16 ranks", {}, ("-n", 16)), ("16 Dask workers", {"dask.workers": 16}, ())):
-        run, result, busy = sleepy_run(*trinity, TRINITY | keys, "0.2 0.6", *options)
+    heading("Trinity", "Runs, s", "Wall, s", "In the model", "Runs, against one rank", "Same draws")
+    for count, kind, nap in ((16, "ranks", "0.2 0.6"), (16, "workers", "0.2 0.6"), (100, "workers", "1 3")):
+        keys, options = ({}, ("-n", count)) if kind == "ranks" else ({"dask.workers": count}, ())
+        run, result, busy = sleepy_run(*trinity, TRINITY | keys, nap, *options)
         ratio, same = (
             result.evaluations["mcmc"] / alone.evaluations["mcmc"],
             np.array_equal(result.lp, alone.lp),
         )
-        row(name, f"{run.wall:.0f}", f"{busy / 16 / run.wall:.0%}", f"{ratio:.2f}", same)
+        share = f"{busy / count / run.wall:.0%}"
+        row(f"{count} {kind}", nap.replace(" ", " to "), f"{run.wall:.0f}", share, f"{ratio:.2f}", same)
 
 
 def stencils():
