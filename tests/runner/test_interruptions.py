@@ -14,16 +14,21 @@ from support import cli, command, decay_job, draws_of, settings, wait_for
 import covey
 from covey.runner import keeper
 
-# Commits come at every step, and the process kills itself at the run that the environment names.
+# Commits come at every step, and a process kills itself at its run DIE_AT of the phase DIE_IN.
 DYING_TOP = """
-import itertools, signal, time
+import itertools, signal
 import covey.runner.keeper as keeper
 keeper.COMMIT_INTERVAL, keeper.COMMIT_SHARE = 0.0, 1e9
-calls = itertools.count()
+calls, stage, now = itertools.count(), keeper.Keeper.stage, {"phase": ""}
+
+def note_phase(self, checkpoint, state=None, history=None):
+    now["phase"] = state.phase if state else checkpoint.method
+    stage(self, checkpoint, state, history)
+
+keeper.Keeper.stage = note_phase
 """
 DYING = """
-time.sleep(float(os.environ.get("NAP", 0)))
-if next(calls) == int(os.environ.get("DIE_AT", -1)):
+if now["phase"] == os.environ.get("DIE_IN") and next(calls) == int(os.environ["DIE_AT"]):
     os.kill(os.getpid(), signal.SIGKILL)
 """
 COUNTED = """
@@ -38,27 +43,28 @@ def runs_in(folder):
     return (folder / "runs").read_text().splitlines() if (folder / "runs").exists() else []
 
 
+# Each count is below a third of its phase's runs, so some rank reaches it however they are shared.
 @pytest.mark.parametrize(
-    ("sampler", "lives", "phases"),
+    ("sampler", "warm_up"),
     [
-        ("metropolis", (7, 300, 500, 1200, 900, 900, 2500), {"burn-in", "tune-in", "collection"}),
-        ("transport", (7, 40, 150, 350, 250, 250, 500), {"tune-in", "collection"}),
-        ("surrogate", (7, 40, 150, 350, 250, 250, 500), {"tune-in", "collection"}),
+        ("metropolis", [("burn-in", 100), ("tune-in", 100), ("delay", 20)]),
+        ("transport", [("starting", 30), ("scouting", 15), ("tune-in", 30)]),
+        ("surrogate", [("starting", 30), ("scouting", 15), ("tune-in", 30)]),
     ],
 )
-def test_kills_on_changing_ranks_change_no_draw(tmp_path, sampler, lives, phases):
+def test_kills_on_changing_ranks_change_no_draw(tmp_path, sampler, warm_up):
     job = decay_job(tmp_path, DYING, DYING_TOP)
     target = 400 if sampler == "metropolis" else 2500
     keys = settings(mcmc__sampler=sampler, mcmc__target_ess=target, methods=["vbayes", "sqp", "mcmc"])
     cli("run", job, "-o", tmp_path / "whole.h5", *keys)
-    seen = set()
-    for life, ranks in zip(lives, (None, 2, 3, None, 2, 3, None), strict=True):
-        dying = os.environ | {"DIE_AT": str(life), "NAP": "0.0002"}
-        cli("run", job, "-o", tmp_path / "cut.h5", *keys, ranks=ranks, env=dying, expect=None)
-        seen.add(covey.load_result(tmp_path / "cut.h5").to_dict()["phase"])
+    kills = [("vbayes", 7), ("sqp", 2), *warm_up, ("collection", 200), ("collection", 500)]
+    for (phase, run), ranks in zip(kills, (None, 2, 3, None, 2, 3, None), strict=True):
+        dying = os.environ | {"DIE_IN": phase, "DIE_AT": str(run)}
+        ended = cli("run", job, "-o", tmp_path / "cut.h5", *keys, ranks=ranks, env=dying, expect=None)
+        left = covey.load_result(tmp_path / "cut.h5")
+        assert (left.status, left.to_dict()["phase"]) == ("running", phase), ended.stderr
     cli("run", job, "-o", tmp_path / "cut.h5", *keys, ranks=2)
     whole, cut = covey.load_result(tmp_path / "whole.h5"), covey.load_result(tmp_path / "cut.h5")
-    assert phases | {"vbayes"} <= seen
     assert np.array_equal(cut.contents.draws, whole.contents.draws)
     assert np.array_equal(cut.covariances["sqp"], whole.covariances["sqp"])
     assert cut.evaluations == whole.evaluations
