@@ -99,7 +99,7 @@ with_open_mpi() {
 launchers() {
     pip_install "$1" pytest
     COVEY_REQUIRE=other-mpi COVEY_OTHER_MPIEXEC=$work/$2/bin/mpiexec "$work/$1/bin/python" -m pytest -q \
-        -p no:cacheprovider --basetemp "$work/$1-tests" "$root/tests/runner/test_launch.py"
+        -p no:cacheprovider --basetemp "$work/$1-tests" "$root"/tests/runner/test_{launch,leaving}.py
 }
 
 build() {

@@ -101,10 +101,24 @@ def test_a_signal_to_dash_n_saves(tmp_path, send, number):
     assert covey.load_result(tmp_path / "out.h5").status == "stopped"
 
 
-def test_killing_dash_n_leaves_no_rank(tmp_path):
+def test_a_script_too_holds_no_shared_memory_that_a_kill_would_leave(tmp_path):
+    script = (
+        "import covey; from mpi4py import MPI; covey.run('job.toml', comm=MPI.COMM_WORLD)\n"
+        "print(*(line for line in open('/proc/self/maps') if '/dev/shm/' in line), sep='', end='')"
+    )
+    words = [*command(ranks=2)[:4], "-c", script]
+    done = subprocess.run(words, cwd=decay_job(tmp_path).parent, capture_output=True, text=True, check=True)
+    assert "/dev/shm/" in done.stdout
+    assert all(line.endswith("(deleted)") for line in done.stdout.splitlines() if "/mpich_" in line)
+
+
+def test_killing_dash_n_leaves_no_rank_and_no_shared_memory(tmp_path):
     with sampling(tmp_path) as (process, below):
+        mapped = {area.path for each in below for area in each.memory_maps() if "/dev/shm/" in area.path}
         process.kill()
         wait_for(lambda: not any(map(alive, below)), seconds=10)
+    assert mapped
+    wait_for(lambda: not any(map(os.path.exists, mapped)), seconds=10)
     assert covey.load_result(tmp_path / "out.h5").count > 0
 
 

@@ -13,6 +13,7 @@ from typing import NoReturn
 from covey import __version__
 from covey.errors import CoveyError, InputError, Stopped
 from covey.runner.launch import THREAD_VARIABLES, launcher_rank, load
+from covey.runner.leaving import leave
 
 EXITS = """exit codes:
   0   finished and converged
@@ -117,5 +118,5 @@ def main() -> NoReturn:
         mpi.Finalize()
     if code and any(thread.name == "covey-model" for thread in threading.enumerate()):
         sys.stdout.flush()
-        os._exit(code)  # an abandoned run could crash the interpreter as it shuts down
+        leave(code)
     sys.exit(code)

@@ -8,6 +8,7 @@ from pathlib import Path
 from covey.cli.streams import prints_to_stderr
 from covey.errors import InputError
 from covey.runner.launch import join_launcher, launched, load, relaunch
+from covey.runner.leaving import leave
 from covey.runner.stop import Stop
 
 
@@ -18,7 +19,7 @@ def main(arguments: Namespace) -> int:
         relaunch(arguments.ranks, sys.argv[1:])
     stop = Stop()
     stop.listen()  # before the slow imports, and until the process ends
-    stop.insist()
+    stop.insist(leave)
     comm = join_launcher()
     load("h5py")
 

@@ -10,6 +10,7 @@ import sys
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -64,7 +65,7 @@ def load(module: str) -> Any:
         del os.environ[UCX_HOOKS]
 
 
-def _launcher() -> str:
+def launcher_name() -> str:
     """Whose launcher started this process; empty if it is not one of these."""
     marks = {"OMPI_COMM_WORLD_SIZE": "Open MPI", "MPI_LOCALNRANKS": "MPICH", "SLURM_STEP_NUM_TASKS": "SLURM"}
     return marks.get(_first(list(marks))[0], "")
@@ -72,7 +73,7 @@ def _launcher() -> str:
 
 def _refuse(message: str) -> NoReturn:
     """Open MPI's launcher ends all ranks when one fails, so the others wait for rank 0 to speak."""
-    if launcher_rank() and _launcher() == "Open MPI":
+    if launcher_rank() and launcher_name() == "Open MPI":
         time.sleep(20)
         print(f"covey: rank {launcher_rank()}: {message}", file=sys.stderr)
     raise InputError(message) from None
@@ -81,12 +82,23 @@ def _refuse(message: str) -> NoReturn:
 def _mismatch(library: str) -> str:
     variable, expected = _first(SIZE_VARIABLES)
     fix = f"Use the mpiexec that came with {library}; for `covey run -n`, put its folder first on the PATH."
-    if _launcher() == "SLURM":
+    if launcher_name() == "SLURM":
         fix = f"Use `srun --mpi={'pmix' if library == 'Open MPI' else 'pmi2'}`, or see `srun --mpi=list`."
     return (
         f"the launcher ({variable}={expected}) does not match the MPI library, {library}, "
         f"so each process would run the whole job alone. {fix}"
     )
+
+
+def unlink_shared_memory() -> None:
+    """Once all ranks have mapped it, so that it goes with them however they end.
+
+    MPICH 5 unlinks it only in MPI_Finalize, and names it after SLURM's job step. A job that is killed and
+    requeued would attach to its old messages, and fail to start.
+    """
+    with suppress(FileNotFoundError):  # this is not Linux
+        for name in re.findall(rb"/dev/shm/mpich_(?:shm|vci)_\w+", Path("/proc/self/maps").read_bytes()):
+            Path(os.fsdecode(name)).unlink(missing_ok=True)
 
 
 def join_launcher() -> Any:
@@ -108,7 +120,7 @@ def join_launcher() -> Any:
         _refuse(f"MPI cannot be loaded: {str(error).splitlines()[0]}. {INSTALL}")
     library = mpi.get_vendor()[0]
     # Started under the other's mpiexec, either library aborts or prints warnings of its own.
-    if _launcher() == ("MPICH" if library == "Open MPI" else "Open MPI"):
+    if launcher_name() == ("MPICH" if library == "Open MPI" else "Open MPI"):
         _refuse(_mismatch(library))
     if not mpi.Is_initialized():
         with warnings.catch_warnings():
@@ -116,6 +128,8 @@ def join_launcher() -> Any:
             mpi.Init_thread()
     if _first(SIZE_VARIABLES)[1] not in (0, mpi.COMM_WORLD.Get_size()):
         _refuse(_mismatch(library))
+    mpi.COMM_WORLD.Barrier()
+    unlink_shared_memory()
     return mpi.COMM_WORLD
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -54,7 +54,7 @@ class Stop:
         main = threading.current_thread() is threading.main_thread()
         return {number: signal.signal(number, self._handle) for number in SIGNALS if main}
 
-    def insist(self) -> None:
+    def insist(self, leave: Callable[[int], None]) -> None:
         """For a command: exit as if killed if the main thread is in native code and cannot take a signal."""
         reading, writing = os.pipe()
         os.set_blocking(writing, False)
@@ -66,7 +66,7 @@ class Stop:
             time.sleep(PATIENCE + 1.5)  # after any other rank has ended the job with its own message
             if not self._heard:
                 os.write(2, b"covey: stopped. The model did not return. What was committed is safe.\n")
-                os._exit(75)
+                leave(75)
 
         threading.Thread(target=watch, name="covey-stop", daemon=True).start()
 

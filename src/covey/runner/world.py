@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from covey.errors import CoveyError, Stopped
+from covey.runner.launch import unlink_shared_memory
+from covey.runner.leaving import abort
 from covey.runner.post import Post
 from covey.runner.stop import PATIENCE, Stop
 
@@ -28,6 +30,8 @@ class RankError(CoveyError):
 class World:
     def __init__(self, comm: Any = None, stop: Stop | None = None) -> None:
         self.comm: Any = None if comm is None else comm.Dup()
+        if comm is not None:
+            unlink_shared_memory()  # a script starts MPI itself
         self.post = Post(self.comm)
         self.rank, self.size = self.post.rank, self.post.size
         self.stop = stop or Stop()
@@ -128,7 +132,7 @@ class World:
         print(
             f"covey: {cause}\nA rank did not answer. What was committed is safe.", file=sys.stderr, flush=True
         )
-        self.comm.Abort(75 if isinstance(fault, Stopped) else 1)
+        abort(75 if isinstance(fault, Stopped) else 1)
 
     @contextmanager
     def together(self) -> Iterator[None]:
