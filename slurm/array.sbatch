@@ -23,9 +23,13 @@ name=$(basename -- "$data")
 # For Open MPI, use --mpi=pmix. --wait ends the other ranks a minute after one has died.
 srun --mpi=pmi2 --wait=60 covey run "$job" --set "experiments.$experiment.data=$data" -o "$task-${name%.*}.h5"
 status=$?
+this=${SLURM_ARRAY_JOB_ID}_$task # one task's SLURM_JOB_ID is also the whole array's
 
-# 75 means "stopped and saved". One task's SLURM_JOB_ID is also the whole array's, so name the task.
+# srun gives 137 if a rank was deep in native code and had to be killed. After the warning, that is a stop.
+if ((status == 137)) && [[ $(squeue -h -j "$this" -o %L) == [012]:?? ]]; then status=75; fi
+
+# 75 means "stopped and saved".
 if ((status == 75 && ${SLURM_RESTART_COUNT:-0} < 50)); then
-    scontrol requeue "${SLURM_ARRAY_JOB_ID}_$task"
+    scontrol requeue "$this"
 fi
 exit "$status"

@@ -21,7 +21,7 @@ chains = 4
 target_ess = 400
 """
 MODEL = """
-import os, socket, time
+import ctypes, os, socket, time
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -33,6 +33,11 @@ def model(theta, x):
     calls.append(1)
     while len(calls) > 20 and (HERE / "hold").exists():
         (HERE / "held").touch()
+        if (HERE / "native").exists() and os.environ["SLURM_PROCID"] == "1":
+            (HERE / "stuck").touch()
+            lock, libc = ctypes.create_string_buffer(64), ctypes.PyDLL(None)  # keeps the interpreter lock
+            libc.pthread_mutex_lock(lock)
+            libc.pthread_mutex_lock(lock)
         time.sleep(0.1)
     return theta["a"] * x["x"]
 """

@@ -36,6 +36,39 @@ def test_an_mpi_job_is_warned_requeued_and_continued(slurm, folder):
     np.testing.assert_array_equal(draws(folder / "job.h5"), unbroken(folder))
 
 
+@pytest.mark.parametrize(
+    ("script", "output"),
+    [
+        ([SCRIPTS / "mpi.sbatch", "job.toml"], "job.h5"),
+        (["--array=1", SCRIPTS / "array.sbatch", "job.toml", "line", "line.csv"], "1-line.h5"),
+        ([ROOT / "src/covey/cli/starter/job.sbatch"], "job.h5"),
+    ],
+    ids=["mpi", "array", "starter"],
+)
+def test_a_job_that_is_stuck_in_native_code_is_requeued_too(slurm, folder, script, output):
+    (folder / "hold").touch()
+    (folder / "native").touch()
+    job = slurm.submit("--ntasks=2", *script)
+    slurm.wait((folder / "stuck").exists)
+    (folder / "native").unlink()
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=2")
+    slurm.wait(lambda: slurm.field(job, "Restarts") == "1" or not slurm.queued())
+    assert slurm.field(job, "Restarts") == "1" and "did not answer" in slurm.output(), slurm.output()
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=10")
+    (folder / "hold").unlink()
+    slurm.finish(job)
+    np.testing.assert_array_equal(draws(folder / output), unbroken(folder))
+
+
+def test_a_job_that_is_killed_long_before_its_limit_is_not_requeued(slurm, folder):
+    (folder / "hold").touch()
+    job = slurm.submit("--ntasks=2", SCRIPTS / "mpi.sbatch", "job.toml")
+    slurm.wait((folder / "held").exists)
+    slurm("scancel", "--signal=KILL", f"{job}.0")
+    slurm.wait(lambda: slurm.field(job, "Restarts") == "1" or not slurm.queued())
+    assert (slurm.field(job, "ExitCode"), slurm.field(job, "Restarts")) == ("137:0", "0")
+
+
 def test_a_cancelled_job_saves_and_counts_no_failure(slurm, folder):
     """SLURM signals the runs as well as the ranks."""
     (folder / "hold").touch()
