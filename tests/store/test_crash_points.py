@@ -114,7 +114,8 @@ def test_the_counter_is_written_only_after_a_sync(tmp_path, monkeypatch, eager):
 
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_a_full_disk_is_a_clear_error_and_keeps_what_was_committed(tmp_path, ranks):
-    top = "import resource, signal, covey.runner.keeper as keeper, os\nkeeper.COMMIT_INTERVAL = 0.0\n"
+    top = "import resource, covey.runner.keeper as keeper, os\n"
+    top += "keeper.COMMIT_INTERVAL, keeper.COMMIT_SHARE = 0.0, 1e9\n"  # a commit at every step
     top += 'if "LIMIT" in os.environ: resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000,) * 2)\n'
     job, out = decay_job(tmp_path, top=top), tmp_path / "out.h5"
     keys = settings(mcmc__sampler="metropolis", mcmc__target_ess=5000)
