@@ -116,6 +116,7 @@ def test_a_dask_worker_at_its_time_limit_is_replaced(slurm, folder):
     logs = [path.read_text() for path in (folder / "dask-logs").iterdir()]  # the TLS key has gone
     assert len(logs) == 2
     assert all("tls://127.0.0.1" in log for log in logs)
+    assert "Traceback" not in (folder / f"slurm-{job}.out").read_text()
     assert not list(folder.rglob("covey-failure.txt"))
     np.testing.assert_array_equal(draws(folder / "job.h5"), unbroken(folder))
 

@@ -16,7 +16,7 @@ from typing import Any
 import dask
 from dask.utils import parse_bytes
 from dask_jobqueue.slurm import SLURMCluster, SLURMJob
-from distributed import SchedulerPlugin, Status
+from distributed import SchedulerPlugin, Security, Status
 
 from covey.errors import CoveyError, InputError
 from covey.evaluate.dask_cluster import CLOSE, HTTP_ADDRESS, client_of
@@ -25,6 +25,7 @@ from covey.job.dask_keys import SlurmKeys
 
 ASK_EVERY = 10.0  # seconds between calls of squeue, and only while some job has no worker
 FALSE_STARTS = 3  # jobs in a row that may end without their worker having connected
+WORKER_SECRETS = ("tls_ca_file", "tls_worker_cert", "tls_worker_key")
 
 log = logging.getLogger("covey")
 
@@ -35,7 +36,7 @@ class WorkerJob(SLURMJob):  # type: ignore[misc]
     def __init__(self, *arguments: Any, security: Any = None, **options: Any) -> None:
         if security:
             security = copy.copy(security)
-            for name in ("tls_ca_file", "tls_worker_cert", "tls_worker_key"):
+            for name in WORKER_SECRETS:
                 setattr(security, name, shlex.quote(getattr(security, name)))
         super().__init__(*arguments, security=security, **options)
 
@@ -161,11 +162,21 @@ def _options(keys: SlurmKeys, logs: Path, private: Path) -> dict[str, Any]:
             f"export OMP_NUM_THREADS=${{OMP_NUM_THREADS:-{keys.cores_per_worker}}}",
         ],
         "worker_extra_args": ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS],
-        "security": True if keys.tls else None,
-        "shared_temp_directory": str(private),
+        "security": _security(private) if keys.tls else None,
         "scheduler_options": {"dashboard": False, "dashboard_address": HTTP_ADDRESS},
         "silence_logs": logging.CRITICAL,
     }
+
+
+def _security(private: Path) -> Any:
+    """A new key, with the workers' copy in files. dask-jobqueue's own would outlive the folder."""
+    security = Security.temporary()
+    for name in WORKER_SECRETS:
+        path = private / name
+        path.touch(0o600)
+        path.write_text(getattr(security, name))
+        setattr(security, name, str(path))
+    return security
 
 
 def _refusal(error: RuntimeError) -> str:
