@@ -69,3 +69,4 @@ def test_a_terminal_gets_a_progress_bar(tmp_path, ranks):
     assert process.returncode == 0
     for words in ("\r", "━", "burn-in", "collection", "acceptance", "R-hat", "ESS", "left"):
         assert words in shown.decode()
+    assert "…" not in shown.decode()

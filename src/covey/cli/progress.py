@@ -49,13 +49,17 @@ def _words(update: Update) -> tuple[str, str, float | None]:
     return f"{state.sampler} {state.phase}", ", ".join(figures), state.progress or None
 
 
+def _stage(update: Update) -> tuple[str, str]:
+    return update.method, update.state.phase if update.state else ""
+
+
 def _lines() -> Callable[[Update], None]:
     """A line for each new phase, and then at lengthening intervals."""
     seen, began, due = set[tuple[str, str]](), perf_counter(), 0.0
 
     def watch(update: Update) -> None:
         nonlocal due
-        key, now = (update.method, update.state.phase if update.state else ""), perf_counter()
+        key, now = _stage(update), perf_counter()
         if update.method and key != ("mcmc", "") and (key not in seen or now > due):
             seen.add(key)
             due = now + min(max(30.0, now - began), 1800.0)
@@ -70,24 +74,25 @@ def progress(shown: bool) -> Iterator[Callable[[Update], None]]:
     if width is None:
         yield _lines()
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
 
-    console, due = Console(file=sys.stderr, force_terminal=True, width=width), 0.0
-    columns = TextColumn("{task.description}"), BarColumn(None), TextColumn("{task.fields[figures]}")
-    bar = Progress(*columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False)
-    task = bar.add_task("", total=None, figures="")
+    console, due, stage = Console(file=sys.stderr, force_terminal=True, width=width), 0.0, ("", "")
+    live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
 
     def watch(update: Update) -> None:
-        nonlocal due
-        if update.method and perf_counter() > due:
-            due, (phase, figures, done) = perf_counter() + 0.1, _words(update)
-            bar.start()
-            bar.update(
-                task, description=phase, figures=figures, total=1.0, completed=done or 0.0, refresh=True
-            )
+        nonlocal due, stage
+        if update.method and (perf_counter() > due or _stage(update) != stage):
+            due, stage, (phase, figures, done) = perf_counter() + 0.1, _stage(update), _words(update)
+            bar = Table.grid(padding=(0, 1))
+            bar.add_row(Text(phase), ProgressBar(1.0, done or 0.0, width=max(1, width - len(phase) - 1)))
+            live.start()
+            live.update(Group(bar, Text(figures)), refresh=True)  # together they would not fit 80 columns
 
     try:
         yield watch
     finally:
-        bar.stop()
+        live.stop()
