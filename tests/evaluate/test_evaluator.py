@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from seeded import seeded
 from support import ensemble_of
 
 import covey
@@ -120,7 +121,7 @@ def test_a_model_that_reads_its_noise_parameter_is_noticed():
         assert covey.run(job).problem.modelled.tolist() == [True, True, True, bool(weight)]
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@seeded(60)
 @given(st.lists(st.tuples(st.integers(1, 3), st.text(max_size=9)), min_size=1, max_size=5), st.data())
 def test_a_ledger_cut_or_damaged_anywhere_keeps_the_entries_before(shapes, data):
     rng = np.random.default_rng(0)

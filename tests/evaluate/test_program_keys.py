@@ -7,6 +7,7 @@ import pytest
 from evaluate.outside import NORMAL, experiment
 from hypothesis import given
 from hypothesis import strategies as st
+from seeded import seeded
 
 from covey.errors import InputError
 from covey.job.template import parse_template
@@ -31,6 +32,7 @@ def test_placeholders_are_filled(text, expected):
     assert parse_template(text, "deck", SIZES).render(VALUES) == expected
 
 
+@seeded(100)
 @given(st.floats(allow_nan=False))
 def test_a_value_reaches_the_deck_exactly(value):
     assert float(parse_template("{{ E }}", "deck", SIZES).render({"E": np.float64(value)})) == value

@@ -3,13 +3,13 @@
 import contextlib
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from seeded import seeded
 
 from covey.errors import InputError
 from covey.job.table import read_matrix, read_table
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 NAMES, UNITS = ["t", "T", "rho", "i0"], ["ms", "K", "g/cm3", "1/s"]
 
 
@@ -49,14 +49,14 @@ def read(path, text, names):
     return [list(row) for row in zip(*(table.numbers(name).tolist() for name in names), strict=True)]
 
 
-@seeded
+@seeded(300)
 @given(tables(st.floats()))
 def test_every_style_gives_the_same_bits(path, table):
     names, rows, cells, text = table
     assert repr(read(path, text(cells), names)) == repr(rows)
 
 
-@seeded
+@seeded(300)
 @given(tables(st.integers(-9999, 9999).map(lambda n: n / 4)), st.data())
 def test_a_slip_in_any_row_is_refused(path, table, data):
     names, _, cells, text = table
@@ -78,7 +78,7 @@ def test_a_slip_in_any_row_is_refused(path, table, data):
         read(path, text(cells), names)
 
 
-@seeded
+@seeded(300)
 @given(st.text('0123456789.,;\t \n\n\n"#-|eDax', max_size=60), st.sampled_from([None, ["a", "x"]]))
 def test_nonsense_is_read_or_refused_but_never_crashes(path, text, columns):
     path.write_text(text)

@@ -3,9 +3,10 @@ import struct
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from seeded import seeded
 
 from covey.mcmc.pooling import Moments
 from covey.store.codec import decode, encode
@@ -29,7 +30,7 @@ TREES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@seeded(150)
 @given(TREES)
 def test_a_round_trip_keeps_every_bit(tree):
     copy = decode(encode(tree))
