@@ -130,6 +130,18 @@ target_ess = 400
 DECAY_DATA = "t,y\n0,5.9\n0.5,5.1\n1,3.8\n2,2.9\n3,1.7\n4,1.4\n5,0.6\n7,0.5\n9,0.1\n"  # synthetic
 
 
+# For a model's file. The mark appears only once the wait has begun, so a signal cannot come too early.
+HANG = """
+import ctypes, threading
+
+def hang(mark):
+    libc, lock, never = ctypes.CDLL(None), ctypes.create_string_buffer(64), ctypes.create_string_buffer(64)
+    libc.pthread_mutex_lock(lock)
+    threading.Thread(target=lambda: (libc.pthread_mutex_lock(lock), open(mark, "w").close())).start()
+    libc.pthread_cond_wait(never, lock)  # frees the lock; no signal ends it
+"""
+
+
 def decay_job(folder, body="", top=""):
     """A small nonlinear job on disk. `body` runs at the start of each call of its model, `top` at import."""
     folder.mkdir(exist_ok=True)

@@ -4,7 +4,7 @@ import signal
 import subprocess
 
 import pytest
-from support import command, decay_job, settings, wait_for
+from support import HANG, command, decay_job, settings, wait_for
 
 import covey
 
@@ -14,12 +14,12 @@ from pathlib import Path
 from covey.runner.launch import launcher_name, launcher_rank
 
 libc, here, rank, calls = ctypes.CDLL(None), Path(__file__).parent, launcher_rank(), itertools.count()
-lock, gate = ctypes.create_string_buffer(64), ctypes.create_string_buffer(64)
-
-def hang():
-    (here / f"hanging-{rank}").touch()
-    libc.pthread_mutex_lock(lock)
-    libc.pthread_mutex_lock(lock)  # no signal ends this wait
+hanging, gate = here / f"hanging-{rank}", ctypes.create_string_buffer(64)
+"""
+# However slow the runs seem, they stay in the main thread.
+UNSHARED = """
+import covey.runner.ensemble as ensemble
+ensemble.SHARE_WITH_IDLE_RANKS = ensemble.SHARE_WITH_BUSY_RANKS = float("inf")
 """
 # C runs these exit handlers last first: one makes the abandoned run crash, as a destructor could, and
 # the last shows that no launcher killed the rank while it was still on its way out.
@@ -33,7 +33,7 @@ libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(50_000 + 150_000 * rank), None)
 libc.__cxa_atexit(libc.sem_post, gate, None)
 
 def hang():
-    (here / f"hanging-{rank}").touch()
+    hanging.touch()
     while libc.sem_wait(gate):
         pass
     libc.abort()
@@ -68,6 +68,7 @@ def test_every_rank_leaves_in_order_though_its_abandoned_run_crashes(tmp_path):
     ("ranks", "words"), [([1], "A rank did not answer"), ([0, 1], "The model did not return")]
 )
 def test_ranks_that_cannot_take_the_signal_are_ended(tmp_path, ranks, words):
-    said = stopped(tmp_path, f"if next(calls) == 500 and rank in {ranks}: hang()", NATIVE, len(ranks))
+    body = f"if next(calls) == 500 and rank in {ranks}: hang(hanging)"
+    said = stopped(tmp_path, body, NATIVE + UNSHARED + HANG, len(ranks))
     assert words in said
     assert covey.load_result(tmp_path / "out.h5").status == "running"

@@ -8,7 +8,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
-from support import cli, command, decay_job, draws_of, settings, wait_for
+from support import HANG, cli, command, decay_job, draws_of, settings, wait_for
 
 import covey
 
@@ -106,9 +106,10 @@ child.start()
 if "LINGER" in os.environ:
     print(child.pid, file=open("child", "w"), flush=True)
     os.kill(os.getpid(), signal.SIGKILL)
-time.sleep(0.05)
-child.terminate()
+child.terminate()  # at once: it may not have begun to run
 child.join()
+assert child.exitcode == -signal.SIGTERM
+assert not signal.pthread_sigmask(signal.SIG_BLOCK, ()) & {signal.SIGTERM}
 """
 
 
@@ -120,17 +121,21 @@ def test_a_forked_child_takes_neither_the_signal_handlers_nor_the_lock(tmp_path)
     subprocess.run(command("run", job, *keys), cwd=tmp_path, env=os.environ | {"LINGER": "1"}, check=False)
     try:
         assert "Traceback" not in cli("run", job, *keys, ranks=2, cwd=tmp_path).stderr
+        assert covey.load_result(tmp_path / "job.h5").checkpoint.costs["vbayes"].account.failed == 0
     finally:
         os.kill(int((tmp_path / "child").read_text()), signal.SIGKILL)
 
 
 def test_a_model_that_is_stuck_in_native_code_does_not_outlast_a_signal(tmp_path):
-    body = 'open("stuck", "w").close()\nimport hashlib\nhashlib.pbkdf2_hmac("sha256", b"a", b"b", 2 * 10**9)'
-    job = decay_job(tmp_path, body, "import covey.runner.stop\ncovey.runner.stop.PATIENCE = 0.0\n")
-    with subprocess.Popen(command("run", job), cwd=tmp_path) as process:
-        wait_for((tmp_path / "stuck").exists)
-        wait_for(lambda: process.send_signal(signal.SIGTERM) or process.poll() is not None, pause=0.5)
-    assert process.returncode == 75
+    job = decay_job(tmp_path, 'hang("stuck")', HANG + "import covey.runner.stop as s\ns.PATIENCE = 0.0\n")
+    with subprocess.Popen(command("run", job), cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for((tmp_path / "stuck").exists)
+            process.terminate()
+            said = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 75 and "The model did not return" in said
 
 
 def test_a_model_may_change_folder_and_print_natively(tmp_path):

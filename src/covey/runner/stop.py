@@ -15,15 +15,34 @@ SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 PATIENCE = 7.0  # seconds to wait for a process that is stuck in native code
 
 
+_forking = threading.local()
+
+
+def _taken() -> set[signal.Signals]:
+    return {each for each in SIGNALS if isinstance(getattr(signal.getsignal(each), "__self__", None), Stop)}
+
+
+def _hold_signals() -> None:
+    """A child that was signalled while it still had Covey's handlers would live on, and stop the job."""
+    _forking.held = _taken() - signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    signal.pthread_sigmask(signal.SIG_BLOCK, _forking.held)
+
+
+def _admit_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, vars(_forking).pop("held", ()))
+
+
 def _release_forked_child() -> None:
     """A model's own worker processes must die when they are told to."""
-    for number in SIGNALS:
-        if isinstance(getattr(signal.getsignal(number), "__self__", None), Stop):
-            signal.signal(number, signal.SIG_DFL)
-            signal.set_wakeup_fd(-1)
+    for number in _taken():
+        signal.signal(number, signal.SIG_DFL)
+        signal.set_wakeup_fd(-1)
+    _admit_signals()
 
 
-os.register_at_fork(after_in_child=_release_forked_child)
+os.register_at_fork(
+    before=_hold_signals, after_in_parent=_admit_signals, after_in_child=_release_forked_child
+)
 
 
 class Stop:
