@@ -1,11 +1,15 @@
 """Python models in a child process."""
 
 import ctypes
+import importlib
 import os
+import shutil
 import signal
 import threading
 import time
+from types import ModuleType
 
+import cloudpickle
 import numpy as np
 import pytest
 from evaluate.outside import X, alive, experiment, points
@@ -13,6 +17,7 @@ from support import wait_for
 
 from covey.errors import InputError
 from covey.evaluate.function import FunctionModel
+from covey.job.neighbours import forget
 from covey.problem.seams import Status
 
 
@@ -111,6 +116,53 @@ def test_a_model_file_runs_as_it_was_when_the_job_began(build, tmp_path, head, t
     (tmp_path / "helper.py").unlink()
     (tmp_path / "model.py").write_text(text.replace("2", "3"))
     assert model(points(2)).outputs.tolist() == [[4, 8, 12]]
+
+
+HELPED = {  # the model's file, its text, the helper's file, and the model's name in a job
+    "top": ("model.py", "import aid\ndef f(theta, x): return aid.K * x['x']", "aid.py", "model.py:f"),
+    "late": ("model.py", "def f(theta, x): import aid; return aid.K * x['x']", "aid.py", "model.py:f"),
+    "module": ("plain.py", "import aid\ndef f(theta, x): return aid.K * x['x']", "aid.py", "plain:f"),
+    "package": (
+        "kit/m.py",
+        "from . import aid\ndef f(theta, x): return aid.K * x['x']",
+        "kit/aid.py",
+        "kit.m:f",
+    ),
+}
+
+
+@pytest.mark.parametrize("removed", [False, True], ids=["edited", "removed"])
+@pytest.mark.parametrize(
+    ("kind", "imported"), [*((kind, False) for kind in HELPED), ("module", True), ("package", True)]
+)
+def test_a_helper_runs_as_it_was_and_never_as_another_study_s(
+    build, tmp_path, monkeypatch, kind, imported, removed
+):
+    file, text, helper, name = HELPED[kind]
+    models = []
+    for factor in (1, 2):
+        folder = tmp_path / str(factor)
+        (folder / "kit").mkdir(parents=True)
+        for path, content in {"kit/__init__.py": "", file: text, helper: f"K = {factor}"}.items():
+            (folder / path).write_text(content)
+        for module in ("aid", "plain", "kit"):
+            forget(module)
+        for module in cloudpickle.list_registry_pickle_by_value() & {
+            "aid",
+            "plain",
+            "kit",
+            "kit.m",
+            "kit.aid",
+        }:
+            cloudpickle.unregister_pickle_by_value(ModuleType(module))  # as an earlier job left it
+        monkeypatch.syspath_prepend(folder)
+        model = importlib.import_module(name.split(":")[0]).f if imported else name
+        models.append(build(experiment(folder, model=model, timeout=60)))
+        if removed:
+            shutil.rmtree(folder)
+        else:
+            (folder / helper).write_text("K = 1000")
+    assert [model(points(1)).outputs.tolist() for model in models] == [[[1, 2, 3]], [[2, 4, 6]]]
 
 
 def test_a_model_that_cannot_travel_is_bad_input(build):

@@ -19,7 +19,8 @@ import cloudpickle
 from covey.errors import InputError
 from covey.job.experiment import Experiment
 from covey.job.functions import FILE_MODULE
-from covey.job.neighbours import INSTALLED, claim, find
+from covey.job.neighbours import INSTALLED, find, in_use
+from covey.job.snapshot import Source, restore, sources_of
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -37,24 +38,12 @@ def _dumps(value: Any) -> bytes:
         return file.getvalue()
 
 
-@dataclass(frozen=True)
-class Source:
-    """The user's file that defines the model, as it was when the job began."""
-
-    module: str
-    path: str
-    text: bytes
-    by_value: bool  # whether the pickle holds its functions, so that opening it imports nothing
-
-
 @cache
-def _run(source: Source) -> ModuleType:
+def _run(source: Source, files: tuple[Source, ...]) -> ModuleType:
+    """Once for each file, and again if its neighbours differ."""
     module = sys.modules[source.module] = ModuleType(source.module)
     module.__file__, module.__package__ = source.path, source.module.rpartition(".")[0]
-    path = Path(source.path)
-    if path.is_file():  # experiments share a child, and each must get its own neighbours
-        claim(find(path.parent, [], [path]))
-    exec(compile(source.text, source.path, "exec"), vars(module))
+    exec(source.compiled(), vars(module))
     return module
 
 
@@ -65,27 +54,29 @@ class Parcel:
     key: str
     experiment: Experiment  # all but the model
     model: bytes  # empty if it cannot be pickled
-    source: Source | None
+    source: Source | None  # the user's file that defines the model
+    by_value: bool  # whether the pickle holds that file's functions, so that opening it imports nothing
     name: str | None  # of the model in its file
     path: tuple[str, ...]  # where the job's process finds modules
     folder: str  # and its current folder
 
     def open(self) -> Experiment:
+        restore(self.experiment.files)
         return replace(self.experiment, model=self._model())
 
     def _model(self) -> Any:
         if self.source is None:
             return pickle.loads(self.model)
-        if self.source.by_value:
+        if self.by_value:
             # Each process gets its own of whatever the file sets up, such as a scratch folder. The
             # file may read others that this machine lacks, but then the pickle has what it read.
             with suppress(Exception):
-                module = _run(self.source)
+                module = _run(self.source, self.experiment.files)
                 if self.name and self.source.module.startswith(FILE_MODULE):
                     return getattr(module, self.name)
         with suppress(Exception):
             return pickle.loads(self.model)
-        module = _run(self.source)
+        module = _run(self.source, self.experiment.files)
         return pickle.loads(self.model) if self.name is None else getattr(module, self.name)
 
 
@@ -96,12 +87,13 @@ def _absent(theta: Any, x: Any) -> None:
 def pack(experiment: Experiment) -> Parcel:
     names = _home(experiment.model)
     name = next((name for name, value in names.items() if value is experiment.model), None)
-    module, file, source = names.get("__name__", ""), names.get("__file__") or "", None
-    # A script is never run again, since it may have no __main__ guard.
-    if module != "__main__" and file.endswith(".py") and not file.startswith(INSTALLED):
-        by_value = module in cloudpickle.list_registry_pickle_by_value()
-        with suppress(OSError):
-            source = Source(module, file, Path(file).read_bytes(), by_value)
+    module, file = names.get("__name__", ""), names.get("__file__") or ""
+    now = _files_now(module, Path(file)) if _is_the_user_s(module, file) else []
+    files = {
+        each.module: each for each in (*now, *experiment.files) if _is_the_user_s(each.module, each.path)
+    }
+    files.pop("__main__", None)  # a script is never run again, since it may have no main guard
+    source = files.get(module)
     try:
         model = _dumps(experiment.model)
     except Exception as error:
@@ -113,9 +105,26 @@ def pack(experiment: Experiment) -> Parcel:
             ) from None
         model = b""
     path = tuple(map(os.path.abspath, sys.path))
-    return Parcel(
-        uuid.uuid4().hex, replace(experiment, model=_absent), model, source, name, path, os.getcwd()
-    )
+    by_value = module in cloudpickle.list_registry_pickle_by_value()
+    rest = replace(experiment, model=_absent, files=tuple(files.values()))
+    return Parcel(uuid.uuid4().hex, rest, model, source, by_value, name, path, os.getcwd())
+
+
+def _is_the_user_s(module: str, file: str) -> bool:
+    return file.endswith(".py") and not file.startswith(INSTALLED) and module.split(".")[0] != "covey"
+
+
+def _files_now(module: str, file: Path) -> list[Source]:
+    """A module and the neighbours that it has imported, for a function that the job did not load itself."""
+    folder = file.parent
+    while (folder / "__init__.py").is_file():
+        folder = folder.parent
+    try:
+        near = find(folder, [module.split(".")[0]], [file])
+        used = {name: path for name, path in near.items() if in_use(name, path)}
+        return [Source.read(module, file), *sources_of(used)]
+    except OSError:  # it has been removed since
+        return []
 
 
 def _home(model: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from covey.job.program import Program
+from covey.job.snapshot import Source
 from covey.job.table import Table
 from covey.problem.arrays import Indices, Vector
 
@@ -25,6 +26,7 @@ class Experiment:
     timeout: float | None = None
     retries: int = 0
     source: str = field(default="", repr=False)  # a digest of the model's code
+    files: tuple[Source, ...] = field(default=(), repr=False)  # that code, if the job itself imported it
 
     @property
     def observations(self) -> int:

@@ -14,6 +14,7 @@ import cloudpickle
 from covey.errors import InputError, suggest
 from covey.job import neighbours
 from covey.job.experiment import Function
+from covey.job.snapshot import Source, sources_of
 
 FILE_MODULE = "covey_model_"  # begins the module name of each model file
 # Neighbours that an earlier job imported. The next job reads them again, as they may have been edited.
@@ -32,10 +33,6 @@ def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-def _code(path: str | Path) -> bytes:
-    return Path(path).read_bytes().replace(b"\r\n", b"\n")
-
-
 def _source_of(function: Any) -> str:
     """A callable's own text. What it closes over is checked by running stored points again."""
     try:
@@ -50,17 +47,16 @@ class Loader:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._modules: dict[str, tuple[ModuleType, str]] = {}
+        self._modules: dict[str, tuple[ModuleType, tuple[Source, ...]]] = {}
         self._later: dict[str, Path] = {}  # neighbours that a model imports only as it runs
         self.neighbours: list[tuple[str, Path]] = []
         while _IMPORTED:
-            for name in neighbours.loaded(_IMPORTED.pop()):
-                del sys.modules[name]
+            neighbours.forget(_IMPORTED.pop())
 
-    def load(self, given: Any) -> tuple[Function, str]:
-        """The function, and a digest of its source."""
+    def load(self, given: Any) -> tuple[Function, str, tuple[Source, ...]]:
+        """The function, a digest of its source, and the files that were read for it."""
         if callable(given):
-            return given, _source_of(given)
+            return given, _source_of(given), ()
         if not isinstance(given, str) or ":" not in given:
             raise InputError(f'must be "file.py:function" or "package.module:function", not {given!r}.')
         where, name = given.rsplit(":", 1)
@@ -73,9 +69,11 @@ class Loader:
             found = getattr(found, part)
         if not callable(found):
             raise InputError(f'"{name}" in {where} is not a function.')
-        return found, digest(self._modules[where][1].encode(), name.encode())
+        files = self._modules[where][1]
+        code = digest(*(file.text.replace(b"\r\n", b"\n") for file in files))
+        return found, digest(code.encode(), name.encode()), files
 
-    def _import(self, where: str) -> tuple[ModuleType, str]:
+    def _import(self, where: str) -> tuple[ModuleType, tuple[Source, ...]]:
         path = self._folder / where if where.endswith(".py") else None
         if path is not None and not path.is_file():
             raise InputError(f"there is no file {path}.")
@@ -95,11 +93,8 @@ class Loader:
             if (getattr(sys.modules[name], "__file__", None) or "").endswith(".py"):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
         self._note(near)
-        files = [
-            getattr(module, "__file__", None),
-            *(f for p in near.values() for f in neighbours.files_of(p)),
-        ]
-        return module, digest(*map(_code, filter(None, files)))
+        file = getattr(module, "__file__", None)
+        return module, (*([Source.read(module.__name__, file)] if file else []), *sources_of(near))
 
     def _note(self, near: dict[str, Path]) -> None:
         """What a model imports at its top is bound for good. What it imports later must have one meaning."""

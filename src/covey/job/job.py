@@ -114,7 +114,7 @@ class Job:
             for key in sorted(keys.model_fields_set & ProgramKeys.model_fields.keys()):
                 raise InputError(f'{place}.{key}: applies only to a "command", not to a Python "model".')
             with at(f"{place}.model"):
-                model, source = loader.load(keys.model)
+                model, source, files = loader.load(keys.model)
         else:
             if keys.vectorized:
                 raise InputError(f'{place}.vectorized: applies only to a Python "model".')
@@ -123,11 +123,12 @@ class Job:
                 key: None if isinstance(value, float) else len(value) for key, value in constants.items()
             }
             model = load_program(keys, self.folder, place, table, sizes, free)
-            source, free = model.source, {key: where for key, where in free.items() if key in model.reads}
+            source, files = model.source, ()
+            free = {key: where for key, where in free.items() if key in model.reads}
         infeasible = keys.nan == "infeasible"
         return Experiment(
             name, place, table, model, free, constants, observed,
-            keys.vectorized, infeasible, keys.timeout, keys.retries, source,
+            keys.vectorized, infeasible, keys.timeout, keys.retries, source, files,
         )  # fmt: skip
 
     def _problem(self) -> Problem:

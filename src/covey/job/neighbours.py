@@ -52,16 +52,25 @@ def loaded(name: str) -> list[str]:
     return [each for each in sys.modules if each == name or each.startswith(f"{name}.")]
 
 
+def forget(name: str) -> None:
+    for each in loaded(name):
+        del sys.modules[each]
+
+
 def _is(path: Path, file: str | None) -> bool:
     return file is not None and Path(file).resolve().is_relative_to(path.resolve())
+
+
+def in_use(name: str, path: Path) -> bool:
+    """Whether the module of this name has been imported, and from this neighbour."""
+    return _is(path, getattr(sys.modules.get(name), "__file__", None))
 
 
 def claim(neighbours: Mapping[str, Path]) -> None:
     """From now on, let an import of each name give this neighbour."""
     for name, path in neighbours.items():
-        if name in sys.modules and not _is(path, getattr(sys.modules[name], "__file__", None)):
-            for each in loaded(name):
-                del sys.modules[each]
+        if not in_use(name, path):
+            forget(name)
         if name not in sys.modules and not _is(path, getattr(importlib.util.find_spec(name), "origin", None)):
             sys.path.insert(0, str(path.parent))
 
