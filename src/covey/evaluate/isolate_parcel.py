@@ -116,9 +116,7 @@ def _is_the_user_s(module: str, file: str) -> bool:
 
 def _files_now(module: str, file: Path) -> list[Source]:
     """A module and the neighbours that it has imported, for a function that the job did not load itself."""
-    folder = file.parent
-    while (folder / "__init__.py").is_file():
-        folder = folder.parent
+    folder = next((each for each in file.parents if not (each / "__init__.py").is_file()), file.parent)
     try:
         near = find(folder, [module.split(".")[0]], [file])
         used = {name: path for name, path in near.items() if in_use(name, path)}
