@@ -11,9 +11,9 @@ import psutil
 
 import covey
 from benchmarks.commands import JOBS, covey_command
-from covey.evaluate.dask_pool import DaskPool
-from covey.evaluate.guard import build_model
 from covey.job.dask_keys import DaskKeys
+from covey.simulators.dask.pool import DaskPool
+from covey.simulators.guard import build_model
 
 RUNS, ROWS, THREADS = 400, 25, 16
 DATA = {"x": np.arange(ROWS), "y": np.ones(ROWS)}

@@ -14,12 +14,12 @@ import pytest
 
 import covey
 from covey.job.settings import default_chains
-from covey.mcmc import sampler
-from covey.mcmc.diagnostics import ess
-from covey.mcmc.history import History
-from covey.mcmc.state import Sampling, State
-from covey.runner.ensemble import RankEnsemble
-from covey.runner.world import World
+from covey.methods.mcmc import sampler
+from covey.methods.mcmc.diagnostics import ess
+from covey.methods.mcmc.history import History
+from covey.methods.mcmc.state import Sampling, State
+from covey.parallel.communicator import Communicator
+from covey.parallel.ensemble import RankEnsemble
 
 ROOT = Path(__file__).parent.parent
 
@@ -47,7 +47,7 @@ def reference(name):
 
 def ensemble_of(job):
     """One rank, in this process, with no file."""
-    return RankEnsemble(job, World())
+    return RankEnsemble(job, Communicator())
 
 
 @dataclass

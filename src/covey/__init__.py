@@ -39,7 +39,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'covey' has no attribute '{name}'")
-    from covey.runner.launch import load
+    from covey.parallel.launch import load
 
     return getattr(load(f"covey.{_HOMES[name]}"), name)
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from covey.errors import CoveyError, Stopped
 from covey.job.job import Job, load_job
+from covey.parallel.communicator import Communicator
 from covey.report.result import Result, load_result
 from covey.runner.session import Options, execute
-from covey.runner.world import World
 
 
 def run(
@@ -31,7 +31,7 @@ def run(
     A result that is untrusted, or stopped by a signal or `max_time`, comes with a warning. Ctrl-C saves
     and then raises KeyboardInterrupt; with no `output` to save to, it returns what there is.
     """
-    world, stopped = World(comm), ""
+    world, stopped = Communicator(comm), ""
     with ExitStack() as cleanup:
         cleanup.callback(world.close)
         cleanup.enter_context(world.stop.listening())

@@ -13,8 +13,8 @@ from numpy.testing import assert_array_equal
 from support import cases
 
 from covey.errors import InputError
-from covey.job import table_source
-from covey.job.table import read_matrix, read_table, table_from
+from covey.job.tables import source as table_source
+from covey.job.tables.table import read_matrix, read_table, table_from
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -375,6 +375,6 @@ def test_columns_are_read_only_even_after_pickling(write):
 
 
 def test_reading_text_imports_no_slow_library(write):
-    code = "import sys, covey.job.table as t; t.read_table(t.Path(sys.argv[1])); print(*sys.modules)"
+    code = "import sys, covey.job.tables.table as t; t.read_table(t.Path(sys.argv[1])); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, write(SAME["decimal commas"])], text=True)
     assert not {"pandas", "openpyxl"} & set(modules.split())

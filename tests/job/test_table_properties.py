@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from seeded import seeded
 
 from covey.errors import InputError
-from covey.job.table import read_matrix, read_table
+from covey.job.tables.table import read_matrix, read_table
 
 NAMES, UNITS = ["t", "T", "rho", "i0"], ["ms", "K", "g/cm3", "1/s"]
 

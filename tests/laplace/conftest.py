@@ -3,8 +3,8 @@ import pytest
 from support import ensemble_of
 
 import covey
-from covey.laplace.sqp import sqp
-from covey.laplace.vbayes import vbayes
+from covey.methods.laplace.sqp import sqp
+from covey.methods.laplace.vbayes import vbayes
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import case, reference
 
-from covey.laplace.analysis import analyse
+from covey.methods.laplace.analysis import analyse
 
 
 @pytest.mark.parametrize("key", ["vbayes_covariance", "sqp_covariance"])

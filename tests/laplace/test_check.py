@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import case
 
-from covey.laplace.check import check, smoothed_weights
+from covey.methods.laplace.check import check, smoothed_weights
 
 T = np.linspace(0, 1, 8)
 SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.validate) for seed in range(2, 30))]

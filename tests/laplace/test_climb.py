@@ -4,9 +4,9 @@ import sys
 import numpy as np
 import pytest
 
-from covey.laplace.climb import Stop, climb
-from covey.laplace.nuisance import Nuisance
-from covey.laplace.site import Site
+from covey.methods.laplace.climb import Stop, climb
+from covey.methods.laplace.nuisance import Nuisance
+from covey.methods.laplace.site import Site
 
 T = np.linspace(0.1, 2, 25)
 Y = 3 * np.exp(-T) + 0.1 * np.random.default_rng(0).standard_normal(len(T))
@@ -71,6 +71,6 @@ def test_the_noise_search_is_global(job, misfit):
 
 
 def test_slow_libraries_are_not_imported():
-    code = "import sys, covey.laplace.sqp, covey.laplace.check; print(*sys.modules)"
+    code = "import sys, covey.methods.laplace.sqp, covey.methods.laplace.check; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"scipy.optimize", "scipy.stats", "arviz_stats"} & set(modules.split())

@@ -10,9 +10,9 @@ from mcmc.answers import faults
 from mcmc.posteriors import FLAT, job_of, line, normal
 from support import sample
 
-from covey.mcmc import choice, sampler
-from covey.mcmc.history import History
-from covey.mcmc.state import Sampling
+from covey.methods.mcmc import choice, sampler
+from covey.methods.mcmc.history import History
+from covey.methods.mcmc.state import Sampling
 from covey.store.codec import decode, encode
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:covey")

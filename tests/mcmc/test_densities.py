@@ -8,8 +8,8 @@ from mcmc import posteriors
 from mcmc.posteriors import job_of, normal
 from support import sample
 
-from covey.mcmc.coordinates import Coordinates
-from covey.mcmc.transport import bend, linear
+from covey.methods.mcmc.coordinates import Coordinates
+from covey.methods.mcmc.transport import bend, linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -7,7 +7,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
-from covey.mcmc.diagnostics import diagnose, tabulate
+from covey.methods.mcmc.diagnostics import diagnose, tabulate
 
 
 @pytest.mark.parametrize("shape", [(4, 1000), (3, 501), (2, 40), (8, 5000)])

@@ -7,10 +7,10 @@ import pytest
 from mcmc.posteriors import job_of, normal
 from support import mcse, sample
 
-from covey.mcmc.blocks import Block
-from covey.mcmc.local import LocalBlock
-from covey.mcmc.proposal import Proposal
-from covey.mcmc.weights import clipped, effective_count, rotate, tail_index
+from covey.methods.mcmc.blocks import Block
+from covey.methods.mcmc.local import LocalBlock
+from covey.methods.mcmc.proposal import Proposal
+from covey.methods.mcmc.weights import clipped, effective_count, rotate, tail_index
 
 NO_MARKS = np.zeros(0, np.intp)
 TIMES, DATA = np.array([0.5, 1.0, 2.0, 4.0]), np.array([0.9, 1.2, 1.9, 1.8])
@@ -104,7 +104,7 @@ def test_the_check_fails_if_the_surrogate_is_believed(tuned, exact, monkeypatch)
     def unweighted(rng, log_weights, draws):
         return rotate(rng, np.where(np.isfinite(log_weights), 0.0, -np.inf), draws)
 
-    monkeypatch.setattr("covey.mcmc.blocks.rotate", unweighted)
+    monkeypatch.setattr("covey.methods.mcmc.blocks.rotate", unweighted)
     assert errors(tuned, exact, batches(tuned, guided=True), 200).max() > 6
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from support import mcse, sample
 
 import covey
-from covey.mcmc import sketch
+from covey.methods.mcmc import sketch
 
 SIZE, ROWS = 60, 700
 DESIGN = np.random.default_rng(0).standard_normal((ROWS, SIZE))

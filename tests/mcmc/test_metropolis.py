@@ -5,7 +5,7 @@ import pytest
 from support import mcse, sample
 
 import covey
-from covey.mcmc import metropolis
+from covey.methods.mcmc import metropolis
 
 T = np.linspace(1, 3, 8)
 Y = 1 + 2 * T + np.random.default_rng(0).normal(0, 0.3, 8)  # synthetic

@@ -6,7 +6,7 @@ from scipy.integrate import quad
 from scipy.optimize import brentq
 from support import cases
 
-from covey.job.table import read_table
+from covey.job.tables.table import read_table
 from covey.models import davis
 from covey.models.davis import Davis
 from covey.models.davis.eos import ATMOSPHERE

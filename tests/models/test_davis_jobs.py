@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from support import ROOT, case, reference
 
 import covey
-from covey.evaluate.function import FunctionModel
+from covey.simulators.function import FunctionModel
 
 JOB = ROOT / "jobs" / "davis_pbx9501.toml"
 PLAN = ROOT / "jobs" / "davis_pbx9501_paper_plan.toml"

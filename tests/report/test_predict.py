@@ -267,7 +267,7 @@ def test_the_command_gives_the_same_table_on_ranks_and_on_dask(example, more, ra
 
 
 def test_a_cluster_is_started_once_and_inputs_may_be_one_column(example, monkeypatch):
-    from covey.evaluate import dask_pool
+    from covey.simulators.dask import pool as dask_pool
 
     starts, start = [], dask_pool.local_cluster
     monkeypatch.setattr(dask_pool, "local_cluster", lambda workers: starts.append(workers) or start(workers))

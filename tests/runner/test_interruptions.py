@@ -12,20 +12,20 @@ import pytest
 from support import cli, command, decay_job, draws_of, settings, wait_for
 
 import covey
-from covey.runner import keeper
+from covey.runner import checkpointer
 
 # Commits come at every step, and a process kills itself at its run DIE_AT of the phase DIE_IN.
 DYING_TOP = """
 import itertools, signal
-import covey.runner.keeper as keeper
-keeper.COMMIT_INTERVAL, keeper.COMMIT_SHARE = 0.0, 1e9
-calls, stage, now = itertools.count(), keeper.Keeper.stage, {"phase": ""}
+import covey.runner.checkpointer as keeper
+checkpointer.COMMIT_INTERVAL, checkpointer.COMMIT_SHARE = 0.0, 1e9
+calls, stage, now = itertools.count(), checkpointer.Checkpointer.stage, {"phase": ""}
 
 def note_phase(self, checkpoint, state=None, history=None):
     now["phase"] = state.phase if state else checkpoint.method
     stage(self, checkpoint, state, history)
 
-keeper.Keeper.stage = note_phase
+checkpointer.Checkpointer.stage = note_phase
 """
 DYING = """
 if now["phase"] == os.environ.get("DIE_IN") and next(calls) == int(os.environ["DIE_AT"]):
@@ -76,7 +76,7 @@ def test_kills_on_changing_ranks_change_no_draw(tmp_path, sampler, warm_up):
 def test_stopping_after_every_step_changes_no_draw(tmp_path, monkeypatch, sampler, vectorized):
     keys = {"mcmc.sampler": sampler, "experiments.decay.vectorized": vectorized}
     job = covey.load_job(decay_job(tmp_path), keys)
-    whole, stage, staged = covey.run(job), keeper.Keeper.stage, []
+    whole, stage, staged = covey.run(job), checkpointer.Checkpointer.stage, []
 
     def stage_then_stop(self, checkpoint, state=None, history=None):
         stage(self, checkpoint, state, history)
@@ -84,7 +84,7 @@ def test_stopping_after_every_step_changes_no_draw(tmp_path, monkeypatch, sample
             staged.append(state.round)
             signal.raise_signal(signal.SIGUSR1)
 
-    monkeypatch.setattr(keeper.Keeper, "stage", stage_then_stop)
+    monkeypatch.setattr(checkpointer.Checkpointer, "stage", stage_then_stop)
     while (result := covey.run(job, tmp_path / "cut.h5")).status == "stopped":
         assert len(staged) < 200
     assert len(staged) > 2

@@ -131,7 +131,7 @@ def test_dash_n_pins_no_rank_to_a_core(tmp_path):
 
 TWO_STREAMS = """
 import sys, time
-from covey.runner.launch import join_launcher
+from covey.parallel.launch import join_launcher
 for _ in range(300 * (join_launcher().rank == 0)):
     print("result")
     print("message", file=sys.stderr)

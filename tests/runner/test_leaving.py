@@ -11,14 +11,14 @@ import covey
 NATIVE = """
 import ctypes, itertools, threading, time
 from pathlib import Path
-from covey.runner.launch import launcher_name, launcher_rank
+from covey.parallel.launch import launcher_name, launcher_rank
 
 libc, here, rank, calls = ctypes.CDLL(None), Path(__file__).parent, launcher_rank(), itertools.count()
 hanging, gate = here / f"hanging-{rank}", ctypes.create_string_buffer(64)
 """
 # However slow the runs seem, they stay in the main thread.
 UNSHARED = """
-import covey.runner.ensemble as ensemble
+import covey.parallel.ensemble as ensemble
 ensemble.SHARE_WITH_IDLE_RANKS = ensemble.SHARE_WITH_BUSY_RANKS = float("inf")
 """
 # C runs these exit handlers last first: one makes the abandoned run crash, as a destructor could, and

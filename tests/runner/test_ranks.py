@@ -140,9 +140,9 @@ def test_dash_n_starts_ranks_with_the_default_chains(tmp_path):
 
 BREAKS_RANK_1 = """
 import os
-import covey.mcmc.walk
+import covey.methods.mcmc.walk
 if os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "1":
-    covey.mcmc.walk.Walk = None
+    covey.methods.mcmc.walk.Walk = None
 """
 
 

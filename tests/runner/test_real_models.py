@@ -127,7 +127,9 @@ def test_a_forked_child_takes_neither_the_signal_handlers_nor_the_lock(tmp_path)
 
 
 def test_a_model_that_is_stuck_in_native_code_does_not_outlast_a_signal(tmp_path):
-    job = decay_job(tmp_path, 'hang("stuck")', HANG + "import covey.runner.stop as s\ns.PATIENCE = 0.0\n")
+    job = decay_job(
+        tmp_path, 'hang("stuck")', HANG + "import covey.parallel.signals as s\ns.PATIENCE = 0.0\n"
+    )
     with subprocess.Popen(command("run", job), cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_for((tmp_path / "stuck").exists)

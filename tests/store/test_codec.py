@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from seeded import seeded
 
-from covey.mcmc.pooling import Moments
+from covey.methods.mcmc.pooling import Moments
 from covey.store.codec import decode, encode
 
 ARRAYS = arrays(st.sampled_from(["f8", "i1", "i8", "?"]), array_shapes(min_dims=0, min_side=0))

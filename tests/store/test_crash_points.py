@@ -8,9 +8,9 @@ import pytest
 from support import cli, decay_job, draws_of, settings
 
 import covey
-from covey.evaluate import local
-from covey.mcmc import sampler
-from covey.runner import keeper
+from covey.methods.mcmc import sampler
+from covey.runner import checkpointer
+from covey.simulators import local
 from covey.store import disk, writer
 
 PLAN = {"mcmc.sampler": "metropolis", "mcmc.steps": 900, "mcmc.chains": 2, "methods": ["vbayes", "mcmc"]}
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:This result is not to be trusted
 @pytest.fixture
 def eager(monkeypatch):
     """Commit at every step, record every run, and begin with little room, so that everything must grow."""
-    monkeypatch.setattr(keeper, "COMMIT_INTERVAL", 0.0)
-    monkeypatch.setattr(keeper, "COMMIT_SHARE", 1e9)
+    monkeypatch.setattr(checkpointer, "COMMIT_INTERVAL", 0.0)
+    monkeypatch.setattr(checkpointer, "COMMIT_SHARE", 1e9)
     monkeypatch.setattr(local, "SECONDS_A_POINT", 0.0)
     monkeypatch.setattr(local, "worth_recording", lambda *run: True)
     monkeypatch.setattr(writer.Room.__init__, "__defaults__", (0, 0, 64, 64))
@@ -114,8 +114,8 @@ def test_the_counter_is_written_only_after_a_sync(tmp_path, monkeypatch, eager):
 
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_a_full_disk_is_a_clear_error_and_keeps_what_was_committed(tmp_path, ranks):
-    top = "import resource, covey.runner.keeper as keeper, os\n"
-    top += "keeper.COMMIT_INTERVAL, keeper.COMMIT_SHARE = 0.0, 1e9\n"  # a commit at every step
+    top = "import resource, covey.runner.checkpointer as checkpointer, os\n"
+    top += "checkpointer.COMMIT_INTERVAL, checkpointer.COMMIT_SHARE = 0.0, 1e9\n"  # a commit at every step
     top += 'if "LIMIT" in os.environ: resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000,) * 2)\n'
     job, out = decay_job(tmp_path, top=top), tmp_path / "out.h5"
     keys = settings(mcmc__sampler="metropolis", mcmc__target_ess=5000)

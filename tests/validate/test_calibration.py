@@ -12,7 +12,7 @@ from mcmc.posteriors import job_of, normal
 from scipy import stats
 from support import sample
 
-from covey.mcmc.proposal import Proposal
+from covey.methods.mcmc.proposal import Proposal
 
 pytestmark = pytest.mark.validate
 TIMES = np.array([0.3, 0.7, 1.2, 2.0, 3.0, 4.5, 7.0])

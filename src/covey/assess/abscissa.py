@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.assess.evidence import spaced
+from covey.assess.view import spaced
 from covey.problem.arrays import Vector
 from covey.problem.noise import Term
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special as sp
 
 from covey.assess.abscissa import Abscissa, abscissas
-from covey.assess.evidence import Evidence
+from covey.assess.view import PosteriorView
 from covey.problem.arrays import Indices, Matrix, Vector
 from covey.problem.noise import Term
 from covey.problem.seams import stream
@@ -154,7 +154,7 @@ def _tests(
     return p, tuple(flags), along
 
 
-def _check(evidence: Evidence, term: Term, inputs: Sequence[Abscissa], level: float) -> Fit:
+def _check(evidence: PosteriorView, term: Term, inputs: Sequence[Abscissa], level: float) -> Fit:
     count = len(term.observed)
     points, outputs = evidence.fitted(term, max(4, min(DRAWS, VALUES // count)))
     misfits = term.misfit(points, outputs)
@@ -179,12 +179,12 @@ def _check(evidence: Evidence, term: Term, inputs: Sequence[Abscissa], level: fl
     )  # fmt: skip
 
 
-def inputs_of(evidence: Evidence, term: Term, tables: Mapping[str, Mapping[str, Any]]) -> list[Abscissa]:
+def inputs_of(evidence: PosteriorView, term: Term, tables: Mapping[str, Mapping[str, Any]]) -> list[Abscissa]:
     observed = {each.column for each in evidence.problem.terms if each.experiment == term.experiment}
     return abscissas(term, tables[term.experiment], observed, evidence.mean_outputs(term))
 
 
-def check_fits(evidence: Evidence, tables: Mapping[str, Mapping[str, Any]]) -> list[Fit]:
+def check_fits(evidence: PosteriorView, tables: Mapping[str, Mapping[str, Any]]) -> list[Fit]:
     """One for each term. `tables` holds each experiment's columns."""
     terms = evidence.problem.terms
     level = LEVEL / (len(TESTS) * len(terms))

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special as sp
 
-from covey.laplace.gaussian import Gaussian
+from covey.methods.laplace.gaussian import Gaussian
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.noise import Term
 from covey.problem.posterior import Problem

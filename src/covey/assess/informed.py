@@ -11,9 +11,9 @@ from math import sqrt
 import numpy as np
 
 from covey.assess import information
-from covey.assess.evidence import Evidence
+from covey.assess.view import PosteriorView
 from covey.assess.widths import LEVELS, against_priors, effective, local_scales, width
-from covey.laplace.analysis import prior_values
+from covey.methods.laplace.analysis import prior_values
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.posterior import Problem
 from covey.problem.priors import Prior
@@ -130,7 +130,7 @@ def _combinations(
     return tuple(sorted(found, key=lambda each: each.leader))
 
 
-def _straightest(evidence: Evidence, among: Indices, draws: Matrix) -> tuple[Matrix | None, float, Mask]:
+def _straightest(evidence: PosteriorView, among: Indices, draws: Matrix) -> tuple[Matrix | None, float, Mask]:
     """The regression in the user's units or, as suits a product of parameters, in their logarithms."""
     problem, marked = evidence.problem, evidence.marked
     assert marked is not None
@@ -144,7 +144,9 @@ def _straightest(evidence: Evidence, among: Indices, draws: Matrix) -> tuple[Mat
     return max(tried, key=lambda each: each[1]) if tried else (None, 1.0, np.zeros_like(signed))
 
 
-def _from_draws(evidence: Evidence, among: Indices) -> tuple[Vector, Vector, tuple[Combination, ...] | None]:
+def _from_draws(
+    evidence: PosteriorView, among: Indices
+) -> tuple[Vector, Vector, tuple[Combination, ...] | None]:
     problem, draws = evidence.problem, evidence.sample(DRAWS)
     quantiles = np.quantile(draws, LEVELS, axis=0).T
     ratio, shift = against_priors(problem.parameters, quantiles)
@@ -164,7 +166,7 @@ def _from_draws(evidence: Evidence, among: Indices) -> tuple[Vector, Vector, tup
 
 
 def _from_gaussian(
-    evidence: Evidence, among: Indices
+    evidence: PosteriorView, among: Indices
 ) -> tuple[Vector, Vector, tuple[Combination, ...] | None]:
     """The Gaussian's own sds would mislead: at its peak a heavy-tailed prior looks narrow with no data."""
     problem, gaussian = evidence.problem, evidence.normal
@@ -192,7 +194,7 @@ def _from_gaussian(
     return ratio, shift, _combinations(problem, local, among, fisher[np.ix_(among, among)], np.inf)
 
 
-def informed(evidence: Evidence) -> Informed:
+def informed(evidence: PosteriorView) -> Informed:
     noise = _only_noise(evidence.problem)
     assess = _from_gaussian if evidence.chains is None else _from_draws
     with np.errstate(all="ignore"):

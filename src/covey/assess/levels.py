@@ -6,7 +6,7 @@ Predictive bands would be too narrow. One Gibbs step on the linearised model men
 
 import numpy as np
 
-from covey.laplace.gaussian import Gaussian
+from covey.methods.laplace.gaussian import Gaussian
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.noise import Term
 from covey.problem.posterior import Problem

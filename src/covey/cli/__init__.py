@@ -12,8 +12,8 @@ from typing import NoReturn
 
 from covey import __version__
 from covey.errors import CoveyError, InputError, Stopped
-from covey.runner.launch import THREAD_VARIABLES, launcher_rank, load
-from covey.runner.leaving import leave
+from covey.parallel.launch import THREAD_VARIABLES, launcher_rank, load
+from covey.parallel.leaving import leave
 
 EXITS = """exit codes:
   0   finished and converged

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 
 from covey.cli.jobs import job_of
 from covey.cli.streams import prints_to_stderr
-from covey.evaluate.validation import try_models
 from covey.job.job import Job
 from covey.job.program import Program
 from covey.job.settings import default_chains
+from covey.parallel.communicator import Communicator
 from covey.report.words import duration, table
 from covey.runner.session import open_ensemble
-from covey.runner.world import World
+from covey.simulators.validation import try_models
 
 
 def _what_was_read(job: Job) -> list[str]:
@@ -58,7 +58,7 @@ def _costs(job: Job, seconds: float) -> list[str]:
 
 
 def main(arguments: Namespace) -> int:
-    world = World()
+    world = Communicator()
     with prints_to_stderr(), world.stop.listening(), ExitStack() as cleanup:
         job = job_of(arguments)
         # A cluster's queue is not waited for: the models run here.

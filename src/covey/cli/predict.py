@@ -4,8 +4,8 @@ import logging
 from argparse import Namespace
 
 from covey.cli.streams import prints_to_stderr
-from covey.runner.launch import join_launcher, load
-from covey.runner.stop import Stop
+from covey.parallel.launch import join_launcher, load
+from covey.parallel.signals import Stop
 
 log = logging.getLogger("covey")
 
@@ -17,12 +17,12 @@ def main(arguments: Namespace) -> int:
     load("h5py")
 
     from covey.cli.jobs import job_of
+    from covey.parallel.communicator import Communicator
     from covey.report.files import require_writable, write_whole
     from covey.report.result import load_result
     from covey.runner.predict import Request, prediction
-    from covey.runner.world import World
 
-    world, output = World(comm, stop), arguments.output and arguments.output.absolute()
+    world, output = Communicator(comm, stop), arguments.output and arguments.output.absolute()
     with prints_to_stderr():
         with world.together():
             job, result = job_of(arguments), load_result(arguments.file)

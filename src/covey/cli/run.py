@@ -7,9 +7,9 @@ from pathlib import Path
 
 from covey.cli.streams import prints_to_stderr
 from covey.errors import InputError
-from covey.runner.launch import join_launcher, launched, load, relaunch
-from covey.runner.leaving import leave
-from covey.runner.stop import Stop
+from covey.parallel.launch import join_launcher, launched, load, relaunch
+from covey.parallel.leaving import leave
+from covey.parallel.signals import Stop
 
 
 def main(arguments: Namespace) -> int:
@@ -25,10 +25,10 @@ def main(arguments: Namespace) -> int:
 
     from covey.cli.jobs import job_of
     from covey.cli.progress import progress
+    from covey.parallel.communicator import Communicator
     from covey.runner.session import Options, execute
-    from covey.runner.world import World
 
-    world, output = World(comm, stop), arguments.output or Path(arguments.job.stem + ".h5")
+    world, output = Communicator(comm, stop), arguments.output or Path(arguments.job.stem + ".h5")
     output = output.absolute()  # a model may change the current folder
     if os.environ.get("SLURM_RESTART_COUNT", "0") != "0":  # or a requeued job would never get to its end
         arguments.overwrite = False

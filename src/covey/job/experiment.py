@@ -6,7 +6,7 @@ from typing import Any
 
 from covey.job.program import Program
 from covey.job.snapshot import Source
-from covey.job.table import Table
+from covey.job.tables.table import Table
 from covey.problem.arrays import Indices, Vector
 
 Function = Callable[[Any, Any], Any]

@@ -17,8 +17,8 @@ from covey.job.parameters import check_name, read_parameters
 from covey.job.program import Program, ProgramKeys, load_program
 from covey.job.schema import ExperimentKeys, JobKeys, Method
 from covey.job.settings import default_chains, read_settings, seconds
-from covey.job.table import Table, read_table, table_from
-from covey.mcmc.state import Settings
+from covey.job.tables.table import Table, read_table, table_from
+from covey.methods.mcmc.state import Settings
 from covey.problem.noise import Term
 from covey.problem.posterior import Problem
 

@@ -12,7 +12,7 @@ import numpy as np
 from covey.errors import InputError, suggest
 from covey.job.parameters import check_correlation
 from covey.job.schema import NoiseKeys
-from covey.job.table import Table, read_matrix
+from covey.job.tables.table import Table, read_matrix
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.noise import Term
 from covey.problem.parameters import Parameters

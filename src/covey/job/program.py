@@ -15,7 +15,7 @@ from pydantic import Field
 
 from covey.errors import InputError, suggest
 from covey.job.keys import Keys
-from covey.job.table import Table
+from covey.job.tables.table import Table
 from covey.job.template import Sizes, Slot, Template, expand, expand_in, parse_template, rounding_notes
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"

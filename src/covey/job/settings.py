@@ -6,7 +6,7 @@ import numpy as np
 
 from covey.errors import InputError, listing, suggest
 from covey.job.schema import McmcKeys
-from covey.mcmc.state import Plan, Settings
+from covey.methods.mcmc.state import Plan, Settings
 from covey.problem.arrays import Matrix
 from covey.problem.parameters import Parameters
 from covey.problem.posterior import Problem

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from covey.assess.evidence import Evidence
 from covey.assess.fit import Fit, check_fits
 from covey.assess.informed import Informed, informed
-from covey.mcmc.diagnostics import Diagnostics, diagnose, tabulate
-from covey.mcmc.pooling import Moments
+from covey.assess.view import PosteriorView
+from covey.methods.mcmc.diagnostics import Diagnostics, diagnose, tabulate
+from covey.methods.mcmc.pooling import Moments
 from covey.problem.arrays import Array, Matrix, Vector
 from covey.store import layout
 from covey.store.content import Contents
@@ -100,7 +100,7 @@ class Result:
         }
 
     @cached_property
-    def evidence(self) -> Evidence | None:
+    def evidence(self) -> PosteriorView | None:
         """What checks and predictions rest on: the draws if they have mixed, or else the best Gaussian."""
         checks, marked = self.checkpoint.checks, self.checkpoint.samples.marked
 
@@ -116,8 +116,8 @@ class Result:
             mixed = self.diagnostics.worst_rhat < MIXED
             if mixed or not gaussian or gaussian.doubts:
                 marked, ess = marked.reshape(-1, marked.shape[2]), self.diagnostics.least_ess
-                return Evidence(self.problem, "mcmc", self.study.seed, gaussian, chains, marked, ess)
-        return Evidence(self.problem, best, self.study.seed, gaussian) if gaussian else None
+                return PosteriorView(self.problem, "mcmc", self.study.seed, gaussian, chains, marked, ess)
+        return PosteriorView(self.problem, best, self.study.seed, gaussian) if gaussian else None
 
     @property
     def provisional(self) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from covey.assess.evidence import METHODS
-from covey.laplace.analysis import analyse
-from covey.laplace.check import HIGHEST_K
-from covey.laplace.gaussian import Gaussian
+from covey.assess.view import METHODS
+from covey.methods.laplace.analysis import analyse
+from covey.methods.laplace.check import HIGHEST_K
+from covey.methods.laplace.gaussian import Gaussian
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Status
 from covey.report import findings

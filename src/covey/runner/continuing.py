@@ -12,13 +12,13 @@ import numpy as np
 
 from covey import __version__
 from covey.errors import InputError
-from covey.evaluate.validation import unreproduced
 from covey.job.fingerprint import MODEL, changes, fingerprint
 from covey.job.job import Job
 from covey.job.settings import default_chains
-from covey.mcmc.state import Settings
+from covey.methods.mcmc.state import Settings
 from covey.problem.arrays import Mask
 from covey.problem.seams import Evaluator
+from covey.simulators.validation import unreproduced
 from covey.store.content import Checkpoint, Study
 
 ADVICE = "Name another output, or use --overwrite to start again."

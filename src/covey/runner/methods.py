@@ -7,17 +7,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from covey.laplace.check import check
-from covey.laplace.sqp import sqp
-from covey.laplace.vbayes import vbayes
-from covey.mcmc import sampler
-from covey.mcmc.failures import cut_off
-from covey.mcmc.history import History
-from covey.mcmc.state import Sampling, Settings, State
+from covey.methods.laplace.check import check
+from covey.methods.laplace.sqp import sqp
+from covey.methods.laplace.vbayes import vbayes
+from covey.methods.mcmc import sampler
+from covey.methods.mcmc.failures import cut_off
+from covey.methods.mcmc.history import History
+from covey.methods.mcmc.state import Sampling, Settings, State
+from covey.parallel.ensemble import RankEnsemble
 from covey.problem.account import Account
 from covey.problem.seams import Evaluator
-from covey.runner.ensemble import RankEnsemble
-from covey.runner.keeper import Keeper
+from covey.runner.checkpointer import Checkpointer
 from covey.store.codec import decode
 from covey.store.content import Checkpoint, Cost, Study
 
@@ -36,8 +36,15 @@ class Update:
 
 
 class Methods:
-    def __init__(self, study: Study, checkpoint: Checkpoint, ensemble: RankEnsemble, keeper: Keeper) -> None:
-        self._study, self._problem, self._ensemble, self._keeper = study, study.problem, ensemble, keeper
+    def __init__(
+        self, study: Study, checkpoint: Checkpoint, ensemble: RankEnsemble, checkpointer: Checkpointer
+    ) -> None:
+        self._study, self._problem, self._ensemble, self._checkpointer = (
+            study,
+            study.problem,
+            ensemble,
+            checkpointer,
+        )
         self.checkpoint = checkpoint
         self._history: History | None = None
         self._state: State | None = None
@@ -72,8 +79,8 @@ class Methods:
 
     def save(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
-        self._keeper.stage(checkpoint)
-        self._keeper.commit()
+        self._checkpointer.stage(checkpoint)
+        self._checkpointer.commit()
 
     def _stencils(self, task: Callable[[Evaluator], T]) -> T:
         """One task, whose batches the ranks share."""
@@ -100,7 +107,7 @@ class Methods:
             found = self._stencils(lambda evaluate: sqp(problem, evaluate, seed, warm))
         gaussians = self.checkpoint.gaussians | {method: found}
         self.save(replace(self.checkpoint, gaussians=gaussians, costs=self._costs()))
-        self._keeper.republish(self.checkpoint)
+        self._checkpointer.republish(self.checkpoint)
 
     def history(self) -> History:
         if self._history is None:
@@ -111,7 +118,7 @@ class Methods:
             )
             self._history.samples = self.checkpoint.samples
             if self._history.count:
-                self._keeper.restore(self._history)
+                self._checkpointer.restore(self._history)
         return self._history
 
     def mcmc(self, settings: Settings, watch: Callable[[], None]) -> None:
@@ -128,15 +135,15 @@ class Methods:
                 state,
                 replace(self.checkpoint, samples=history.samples, costs=self._costs()),
             )
-            self._keeper.stage(self.checkpoint, state, history)
+            self._checkpointer.stage(self.checkpoint, state, history)
             watch()
             if state is not None and state.done:
                 break
-            self._keeper.commit_if_due()
+            self._checkpointer.commit_if_due()
             state = sampler.step(sampling, state)
             if state.done and self._ensemble.account.failed:
                 state = self._with_failures(sampling, state)
-        self.checkpoint = self._keeper.commit() or self.checkpoint
+        self.checkpoint = self._checkpointer.commit() or self.checkpoint
 
     def _with_failures(self, sampling: Sampling, state: State) -> State:
         account, marked = self._ensemble.account, sampling.history.samples.marked

@@ -12,23 +12,23 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from covey.assess import bands
-from covey.assess.evidence import Evidence
+from covey.assess.view import PosteriorView
 from covey.errors import CoveyError, InputError, Stopped, listing
 from covey.job.job import Job, load_job
-from covey.job.table import Table
+from covey.job.tables.table import Table
+from covey.parallel.communicator import Communicator
+from covey.parallel.ensemble import RankEnsemble
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Evaluator, Runs, join
 from covey.runner import continuing
-from covey.runner.ensemble import RankEnsemble
 from covey.runner.new_rows import Target, at_new_rows, find_experiment, read_inputs
 from covey.runner.session import open_ensemble
-from covey.runner.world import World
 from covey.store.content import Checkpoint, Study
 
 if TYPE_CHECKING:
     import pandas
 
-    from covey.evaluate.dask_pool import DaskPool
+    from covey.simulators.dask.pool import DaskPool
 
 DRAWS, CHEAP_DRAWS, FEWEST_DRAWS = 400, 4000, 20
 VALUES, MOST_VALUES = 40_000_000, 500_000_000  # outputs held at once: by default, and at all
@@ -44,7 +44,7 @@ class Calibration(Protocol):
     checkpoint: Checkpoint
 
     @property
-    def evidence(self) -> Evidence | None: ...
+    def evidence(self) -> PosteriorView | None: ...
     @property
     def provisional(self) -> bool: ...
     @property
@@ -90,7 +90,7 @@ def _other_advice() -> Iterator[None]:
         ) from None
 
 
-def _points(result: Calibration, job: Job, request: Request) -> tuple[Evidence, Matrix]:
+def _points(result: Calibration, job: Job, request: Request) -> tuple[PosteriorView, Matrix]:
     evidence, outputs = result.evidence, job.problem.observations
     if evidence is None:
         raise InputError(f"{request.name}: has no draws and no Gaussian yet. Continue its run first.")
@@ -138,7 +138,7 @@ def _require_new_names(given: Table, targets: list[Target]) -> None:
 
 def _outcome(
     result: Calibration,
-    evidence: Evidence,
+    evidence: PosteriorView,
     given: Table,
     targets: list[Target],
     points: Matrix,
@@ -183,24 +183,26 @@ class _Share:
         return self.pool.submit(self.first + experiment, batches)
 
 
-def _shares(job: Job, alone: Job, world: World, cleanup: ExitStack, client: Any) -> list[_Share | None]:
+def _shares(
+    job: Job, alone: Job, world: Communicator, cleanup: ExitStack, client: Any
+) -> list[_Share | None]:
     """One Dask cluster serves both jobs, since each start may be a wait in a queue."""
     if world.rank or (client is None and not job.keys.dask):
         return [None, None]
-    from covey.evaluate.dask_pool import DaskPool
+    from covey.simulators.dask.pool import DaskPool
 
     pool = DaskPool([*job.experiments, *alone.experiments], None, job.keys.dask, job.folder, client)
     cleanup.callback(pool.close)
     return [_Share(pool, 0), _Share(pool, len(job.experiments))]
 
 
-def _ensemble(job: Job, world: World, cleanup: ExitStack, share: _Share | None) -> RankEnsemble:
+def _ensemble(job: Job, world: Communicator, cleanup: ExitStack, share: _Share | None) -> RankEnsemble:
     if share is None:
         return open_ensemble(job, world, cleanup, dask=False)
     return cleanup.enter_context(closing(RankEnsemble(job, world, share)))
 
 
-def prediction(result: Calibration, job: Job, world: World, request: Request) -> Prediction:
+def prediction(result: Calibration, job: Job, world: Communicator, request: Request) -> Prediction:
     """Collective. The points are those of rank 0, should a running job have given the ranks other draws."""
     with world.together():
         with _other_advice():
@@ -246,7 +248,7 @@ def predict(
     """
     if not hasattr(result, "checkpoint"):
         raise InputError("result: must be a Result, from covey.run or covey.load_result.")
-    world, request = World(comm), Request(experiment, inputs, draws, level, same_model, client)
+    world, request = Communicator(comm), Request(experiment, inputs, draws, level, same_model, client)
     with ExitStack() as cleanup:
         cleanup.callback(world.close)
         cleanup.enter_context(world.stop.listening())

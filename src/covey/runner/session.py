@@ -12,16 +12,16 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from covey.errors import CoveyError, InputError, Stopped, StoreError
-from covey.evaluate.validation import try_models
 from covey.job.job import Job
-from covey.mcmc.state import Settings
+from covey.methods.mcmc.state import Settings
+from covey.parallel.communicator import Communicator
+from covey.parallel.ensemble import RankEnsemble
+from covey.parallel.launch import THREAD_VARIABLES
 from covey.problem.pointwise import MOST_VALUES, pointwise
 from covey.runner import continuing
-from covey.runner.ensemble import RankEnsemble
-from covey.runner.keeper import Keeper
-from covey.runner.launch import THREAD_VARIABLES
+from covey.runner.checkpointer import Checkpointer
 from covey.runner.methods import Methods, Update
-from covey.runner.world import World
+from covey.simulators.validation import try_models
 from covey.store.content import Checkpoint, Pointwise, Study
 from covey.store.layout import POINTWISE_GROUPS
 
@@ -40,7 +40,7 @@ class Options:
 
 def open_ensemble(
     job: Job,
-    world: World,
+    world: Communicator,
     cleanup: ExitStack,
     client: Any = None,
     failures: Path | None = None,
@@ -51,7 +51,7 @@ def open_ensemble(
         cleanup.enter_context(threadpool_limits(1))
     pool = None
     if dask and world.rank == 0 and (client is not None or job.keys.dask):
-        from covey.evaluate.dask_pool import DaskPool
+        from covey.simulators.dask.pool import DaskPool
 
         pool = DaskPool(job.experiments, failures, job.keys.dask, job.folder, client)
         cleanup.callback(pool.close)
@@ -60,27 +60,27 @@ def open_ensemble(
     return ensemble
 
 
-def execute(job: Job, world: World, options: Options) -> str:
+def execute(job: Job, world: Communicator, options: Options) -> str:
     """Collective. Returns the status, `finished` or `untrusted`; or raises Stopped, once all is saved."""
     with world.stop.within(job.max_time), ExitStack() as cleanup, world.together():
         return Session(job, world, options, cleanup).run()
 
 
 class Session:
-    def __init__(self, job: Job, world: World, options: Options, cleanup: ExitStack) -> None:
+    def __init__(self, job: Job, world: Communicator, options: Options, cleanup: ExitStack) -> None:
         self._job, self._world, self._options = job, world, options
         self._path = path = options.output.resolve()
         if os.path.exists(path) and not os.path.isfile(path):
             raise InputError(f"{options.output}: is not an ordinary file. Name a file for the result.")
         if options.client is not None and not hasattr(options.client, "submit"):
             raise InputError(f"client: must be a Dask client, not {options.client!r}.")
-        self._keeper = Keeper(world, path, options.shared, cleanup)
-        self._found = None if options.overwrite else self._keeper.find()
+        self._checkpointer = Checkpointer(world, path, options.shared, cleanup)
+        self._found = None if options.overwrite else self._checkpointer.find()
         if self._found:
             continuing.require_same_posterior(job, self._found.study, options.output, options.same_model)
         self._failures = path.with_name(path.name + ".failures") if options.shared else None
         self._ensemble = open_ensemble(job, world, cleanup, options.client, self._failures)
-        self._keeper.pace = lambda: self._ensemble.pace
+        self._checkpointer.pace = lambda: self._ensemble.pace
         had = self._found.pointwise_groups if self._found else []
         sampled = "mcmc" in job.methods or bool(self._found and self._found.checkpoint.samples.count)
         self._groups = [g for g in POINTWISE_GROUPS if g in had or (getattr(job.keys.output, g) and sampled)]
@@ -113,7 +113,7 @@ class Session:
         return [method for method in checkpoint.gaussians if wanted and method not in checkpoint.checks]
 
     def run(self) -> str:
-        job, world, keeper = self._job, self._world, self._keeper
+        job, world, checkpointer = self._job, self._world, self._checkpointer
         study, checkpoint = self._validate()
         settings = None
         if "mcmc" in job.methods:
@@ -133,13 +133,13 @@ class Session:
                 return status
             log.info("Continuing %s.", self._options.output)
 
-        methods = Methods(study, checkpoint, self._ensemble, keeper)
+        methods = Methods(study, checkpoint, self._ensemble, checkpointer)
         tables = {experiment.name: experiment.table.columns for experiment in job.experiments}
         try:
             with world.together():
                 same = self._found and not settings and self._groups == self._found.pointwise_groups
-                extra = keeper.pointwise() if same else None
-                keeper.open(study, tables, checkpoint, new=not self._found)
+                extra = checkpointer.pointwise() if same else None
+                checkpointer.open(study, tables, checkpoint, new=not self._found)
                 if self._failures and not self._found and world.rank == 0:
                     for earlier in self._failures.glob("run-*"):  # they would take this run's few places
                         shutil.rmtree(earlier, ignore_errors=True)
@@ -148,8 +148,8 @@ class Session:
             self._ensemble.close()
             if not isinstance(fault, StoreError):
                 with suppress(*[] if isinstance(fault, Stopped) else [StoreError]), world.together():
-                    keeper.commit()
-                    keeper.publish("stopped", {})
+                    checkpointer.commit()
+                    checkpointer.publish("stopped", {})
             if isinstance(fault, Stopped):
                 fault.saved = True
             if isinstance(fault, InputError):  # which promises that nothing was written
@@ -158,8 +158,8 @@ class Session:
         world.settle()
         methods.release()
         status = "untrusted" if methods.checkpoint.doubts else "finished"
-        keeper.publish(status, extra)
-        log.debug("Checkpoints took %.3f s.", keeper.seconds)
+        checkpointer.publish(status, extra)
+        log.debug("Checkpoints took %.3f s.", checkpointer.seconds)
         return status
 
     def _work(
@@ -170,10 +170,10 @@ class Session:
         settings: Settings | None,
         extra: Pointwise | None,
     ) -> Pointwise:
-        ensemble, keeper, world = self._ensemble, self._keeper, self._world
-        ensemble.problem, ensemble.record = study.problem, keeper.record
+        ensemble, checkpointer, world = self._ensemble, self._checkpointer, self._world
+        ensemble.problem, ensemble.record = study.problem, checkpointer.record
         if self._found:
-            ensemble.replay(keeper.ledger())
+            ensemble.replay(checkpointer.ledger())
 
         def watch() -> None:
             if world.rank == 0:
@@ -201,7 +201,7 @@ class Session:
                 "%s would hold over %s numbers, so it is left out.", self._groups[0], f"{MOST_VALUES:,}"
             )
             return {}
-        self._ensemble.replay(self._keeper.ledger())
+        self._ensemble.replay(self._checkpointer.ledger())
         draws, extra = methods.history().gather(most), {}
         methods.aside(
             "pointwise",

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from covey.laplace.check import Check
-from covey.laplace.gaussian import Gaussian
-from covey.mcmc.failures import Cut
-from covey.mcmc.history import Samples
-from covey.mcmc.state import Settings, State
+from covey.methods.laplace.check import Check
+from covey.methods.laplace.gaussian import Gaussian
+from covey.methods.mcmc.failures import Cut
+from covey.methods.mcmc.history import Samples
+from covey.methods.mcmc.state import Settings, State
 from covey.problem.account import Account
 from covey.problem.arrays import Array, Mask, Matrix, Vector, record
 from covey.problem.noise import Term

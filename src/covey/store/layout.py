@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.laplace.analysis import analyse
+from covey.methods.laplace.analysis import analyse
 from covey.problem.arrays import Array, Matrix, Vector
 from covey.problem.noise import Term
 from covey.problem.parameters import Parameters

@@ -12,8 +12,8 @@ import h5py
 import numpy as np
 
 from covey.errors import InputError
-from covey.evaluate.ledger import whole_entries
 from covey.problem.arrays import Matrix
+from covey.simulators.ledger import whole_entries
 from covey.store.codec import decode
 from covey.store.content import FORMAT_VERSION, Checkpoint, Contents, Pointwise, Study, Tables
 from covey.store.layout import POINTWISE_GROUPS, draw_variables, variable_name

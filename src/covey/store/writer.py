@@ -19,9 +19,9 @@ from time import monotonic
 
 import numpy as np
 
-from covey.evaluate.ledger import FRAME
-from covey.mcmc.pooling import Moments
+from covey.methods.mcmc.pooling import Moments
 from covey.problem.arrays import Matrix
+from covey.simulators.ledger import FRAME
 from covey.store import disk, layout
 from covey.store.codec import encode
 from covey.store.content import Checkpoint, Pointwise, Study, Tables

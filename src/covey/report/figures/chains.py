@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from covey.assess.evidence import spaced
+from covey.assess.view import spaced
 from covey.problem.arrays import Array, Matrix, Vector
 from covey.report.figures.canvas import INK, MOST_VECTORS, PRIOR, grid, legend, text
 from covey.report.result import Result

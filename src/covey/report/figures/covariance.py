@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from covey.assess.evidence import METHODS
-from covey.laplace.analysis import Analysis, analyse
+from covey.assess.view import METHODS
+from covey.methods.laplace.analysis import Analysis, analyse
 from covey.problem.arrays import Vector
 from covey.report.figures import canvas
 from covey.report.figures.canvas import COLOURS, WIDTH, grid, legend, name_ticks, panel, sheet

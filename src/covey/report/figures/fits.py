@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from covey.assess import bands
-from covey.assess.evidence import METHODS, Evidence, spaced
 from covey.assess.fit import Fit, inputs_of
+from covey.assess.view import METHODS, PosteriorView, spaced
 from covey.problem.arrays import Indices, Matrix, Vector
 from covey.problem.noise import Term
 from covey.report.figures import canvas
@@ -52,7 +52,7 @@ def _band(
         axes.vlines(view.x[rows], *band, color=colour, alpha=alpha, lw=width, label=label)
 
 
-def _others(result: Result, evidence: Evidence) -> list[tuple[str, str, str, Vector, Vector]]:
+def _others(result: Result, evidence: PosteriorView) -> list[tuple[str, str, str, Vector, Vector]]:
     """Further single fits: the label, colour and dashes, the point and its outputs."""
     checkpoint, problem = result.checkpoint, result.problem
     found = [
@@ -72,7 +72,7 @@ def _others(result: Result, evidence: Evidence) -> list[tuple[str, str, str, Vec
     return found
 
 
-def _posterior(evidence: Evidence, view: _View, upper: Axes, lower: Axes) -> None:
+def _posterior(evidence: PosteriorView, view: _View, upper: Axes, lower: Axes) -> None:
     term, colour, rows = (
         view.term,
         COLOURS[evidence.method],
@@ -122,7 +122,7 @@ def _data(view: _View, fit: Fit, upper: Axes, lower: Axes) -> None:
     lower.axhline(0, color=FAINT, lw=0.6, zorder=1)
 
 
-def _view(result: Result, evidence: Evidence, term: Term, fit: Fit, upper: Axes, lower: Axes) -> _View:
+def _view(result: Result, evidence: PosteriorView, term: Term, fit: Fit, upper: Axes, lower: Axes) -> _View:
     """Also sets the scales, and names the axes."""
     inputs = inputs_of(evidence, term, result.contents.tables)
     along = next((each for each in inputs if "pattern" in fit.flags and each.column == fit.along), inputs[0])

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from covey.assess.evidence import METHODS, spaced
 from covey.assess.informed import NARROW, WIDE
+from covey.assess.view import METHODS, spaced
 from covey.assess.widths import effective
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.priors import Prior

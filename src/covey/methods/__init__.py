@@ -1,0 +1,1 @@
+"""The calibration methods. They import no MPI, Dask or HDF5."""

@@ -1,0 +1,226 @@
+"""Finite-difference Jacobians that keep inside the bounds and rise above the model's own noise.
+
+A step balances truncation against noise (Gill, Murray and Wright, Practical Optimization, 8.6). The
+noise is taken to be rounding alone until the model shows otherwise; only then is it measured, from a
+difference table along a line (Moré and Wild 2011, "Estimating computational noise").
+"""
+
+from math import comb, sqrt
+
+import numpy as np
+
+from covey.methods.laplace.site import Site, norm
+from covey.problem.arrays import Indices, Matrix, Vector
+from covey.problem.posterior import Problem
+from covey.problem.seams import Evaluator
+
+ROUNDING = 1e-15  # the relative noise of a smooth model
+FIRST_STEP = 1e-4  # relative to the parameter, before anything is known of its effect
+WIDEST_STEP = 0.05  # relative to the parameter's size
+MULTIPLES = (1.0, -1.0, 0.37, -0.37, 2.3, -2.3, 0.05, -0.05)  # of a step, in the order tried after failures
+PROBE_POINTS = 7
+MOST_PROBES = 4
+PREFETCHED = 2**19  # the most outputs that are left to the evaluator's memory
+
+
+class Differences:
+    """Takes Jacobians along one search, and learns from each the steps for the next."""
+
+    def __init__(self, problem: Problem, evaluate: Evaluator, roughness: float = 0.0) -> None:
+        self.problem = problem
+        self.evaluate = evaluate
+        self.roughness = roughness  # the measured noise, relative to the outputs
+        self.central = False
+        self.columns = np.flatnonzero(problem.modelled)
+        self.steps = np.zeros(len(self.columns))  # those of the last Jacobian
+        self.slopes = np.zeros(len(self.columns))  # the lengths of its columns
+        self.miss = 0.0  # by which the last audit missed its prediction, in sds of the observations
+        self.message = ""  # the model's words about the last failure in a stencil
+        self._reach: Vector | None = None  # the change in each parameter that would double the outputs
+        self._probes = 0
+
+    @property
+    def cost(self) -> int:
+        """The runs in one Jacobian."""
+        return len(self.columns) * (1 + self.central)
+
+    @property
+    def noise(self) -> float:
+        return max(self.roughness, ROUNDING)
+
+    def jacobian(self, site: Site) -> Matrix | None:
+        """(observation, parameter). None if some parameter cannot be moved without the model failing."""
+        transposed = np.zeros((len(site.point), len(site.outputs)))
+        self.steps = self._choose(site)
+        pending = np.arange(len(self.columns))
+        for attempt in range(4):
+            if not self._fill(site, transposed, pending):
+                return None
+            unseen = self.slopes == 0
+            self.learn(site, transposed.T)
+            if attempt and (unseen & (self.slopes > 0))[pending].any() and not self.roughness:
+                self.probe(site)  # a small step changed nothing and a large one did: rounded outputs?
+            wanted = self._choose(site)
+            pending = np.flatnonzero((wanted > 30 * self.steps) | (wanted < self.steps / 300))
+            if not len(pending) or attempt == 3:
+                break
+            self.steps[pending] = wanted[pending]
+        return transposed.T
+
+    def prefetch(self, site: Site, audited: bool = False) -> None:
+        """Run a site's stencil ahead, so that it shares a batch with the site's own run, or with its audit.
+
+        Only the site's point is read. The runs are found again in the evaluator's memory.
+        """
+        if self.central or len(self.columns) * self.problem.observations > PREFETCHED:
+            return
+        steps, values = self._choose(site), site.point[self.columns]
+        points = np.repeat(site.point[None], len(steps), axis=0)
+        inside = values + steps < self.problem.parameters.upper[self.columns]
+        points[np.arange(len(steps)), self.columns] = np.where(inside, values + steps, values - steps)
+        self.evaluate(np.vstack([self._audit_points(site, steps, 1.0) if audited else site.point, points]))
+
+    def learn(self, site: Site, jacobian: Matrix) -> None:
+        """Take each parameter's effect from a Jacobian at this site."""
+        self.slopes = np.sqrt(np.einsum("ij,ij,i->j", jacobian, jacobian, site.weights**2))[self.columns]
+        self._reach = site.magnitude / self.slopes
+
+    def spans(self, site: Site) -> Vector:
+        """For each modelled parameter, a guess at the change over which its effect stops being linear."""
+        sizes = site.sizes[self.columns]
+        return sizes if self._reach is None else np.minimum(sizes, self._reach)
+
+    def _choose(self, site: Site) -> Vector:
+        parameters, values = self.problem.parameters, abs(site.point[self.columns])
+        sizes = np.minimum(site.sizes, 10 * parameters.scale)[self.columns]
+        if self._reach is None:
+            steps = FIRST_STEP * np.where(values > 0, np.minimum(values, sizes), sizes)
+        else:
+            spans = self.spans(site)
+            resolution = self.noise * self._reach / spans
+            steps = spans * (np.cbrt(resolution) if self.central else 2 * np.sqrt(resolution))
+            # A thousandth of an sd costs no accuracy that matters, and clears noise not yet noticed.
+            steps = np.maximum(steps, np.minimum(1e-3 / self.slopes, FIRST_STEP * spans))
+        widest = np.minimum(WIDEST_STEP * sizes, (parameters.upper - parameters.lower)[self.columns] / 5)
+        return np.asarray(np.maximum(np.minimum(steps, widest), 16 * np.spacing(values)))
+
+    def _fill(self, site: Site, transposed: Matrix, pending: Indices) -> bool:
+        """Difference the pending columns in one batch, and in further ones only where runs fail."""
+        parameters, wanted = self.problem.parameters, 1 + self.central
+        found: dict[int, list[tuple[float, Vector]]] = {int(j): [] for j in self.columns[pending]}
+        steps = dict(zip(found, self.steps[pending].tolist(), strict=True))
+        untried = {j: list(MULTIPLES) for j in found}
+        while True:
+            moves = []
+            for j, have in found.items():
+                missing, here = wanted - len(have), site.point.item(j)
+                while missing and untried[j]:
+                    value = here + untried[j].pop(0) * steps[j]
+                    if parameters.lower.item(j) < value < parameters.upper.item(j) and value != here:
+                        moves.append((j, value))
+                        missing -= 1
+            if not moves:
+                break
+            points = np.repeat(site.point[None], len(moves), axis=0)
+            for point, (j, value) in zip(points, moves, strict=True):
+                point[j] = value
+            runs = self.evaluate(points)
+            self.message = runs.message or self.message
+            for (j, value), outputs, ok in zip(moves, runs.outputs, runs.ok.tolist(), strict=True):
+                if ok:
+                    found[j].append((value - site.point.item(j), outputs))  # the step really taken
+        for j, have in found.items():
+            if not have:
+                return False
+            a, b = have[0][0], have[-1][0]
+            slope = (have[0][1] - site.outputs) / a
+            if len(have) == 2:  # the parabola through three points, on one side or on both
+                slope = (slope * b - (have[1][1] - site.outputs) * (a / b)) / (b - a)
+            transposed[j] = slope
+        return True
+
+    def _inward(self, site: Site, lengths: Vector) -> Vector:
+        """A move of all modelled parameters by `lengths`, each toward its farther bound."""
+        parameters = self.problem.parameters
+        above, below = parameters.upper - site.point, site.point - parameters.lower
+        move = np.zeros_like(site.point)
+        move[self.columns] = np.minimum(lengths, 0.9 * np.maximum(above, below)[self.columns])
+        return np.where(above >= below, move, -move)
+
+    def belied(self, site: Site, jacobian: Matrix, trial: Site) -> bool:
+        """Whether a short move missed its prediction by more than curvature and known noise explain."""
+        move = trial.point - site.point
+        sizes = abs(move[self.columns])
+        extent = float((sizes / self.spans(site)).max(initial=0))
+        if extent > 0.02 or self._probes >= MOST_PROBES:
+            return False
+        curved = norm(sizes * self.slopes) * (0.01 + 20 * extent)
+        noisy = 10 * self.noise * site.magnitude * (1 + norm(sizes / self.steps))
+        return site.length(trial.outputs - site.outputs - jacobian @ move) > curved + noisy
+
+    def probe(self, site: Site) -> bool:
+        """Measure the model's noise. True if it is well above what the steps had allowed for."""
+        self._probes += 1
+        before = self.noise
+        # Unequal shares keep the parameters' effects, and their roundings, from cancelling.
+        lengths = self.spans(site) * (1 + np.arange(len(self.columns)) * 0.618 % 1)
+        for spacing in (3e-5, 1e-3, 2e-2):
+            line = np.outer(
+                np.arange(1, PROBE_POINTS + 1) / PROBE_POINTS,
+                self._inward(site, lengths * spacing * PROBE_POINTS),
+            )
+            runs = self.evaluate(site.point + line)
+            if not runs.ok.any():
+                runs = self.evaluate(site.point - line)
+            table = np.vstack([site.outputs, runs.outputs]) * site.weights
+            changed = np.diff(table, axis=0) != 0
+            if changed.sum() > 0.7 * PROBE_POINTS * changed.any(axis=0).sum():
+                break  # otherwise most runs printed the same digits, so the line was too short
+        levels = []
+        for order in (2, 3, 4):
+            squares = (np.diff(table, order, axis=0) ** 2).sum(axis=1)
+            if np.isfinite(squares).any():
+                levels.append(sqrt(np.nanmean(squares) / comb(2 * order, order)))
+        measured = levels[-1] / site.magnitude if levels else 0.0
+        # Noise gives the same level at every order; curvature gives less at each.
+        if measured > 10 * ROUNDING and (len(levels) < 2 or levels[-1] > 0.3 * levels[-2]):
+            self.roughness = measured
+        return self.noise > 3 * before
+
+    def _audit_points(self, site: Site, steps: Vector, multiple: float) -> Matrix:
+        move = multiple * self._inward(site, steps * (0.4 + np.arange(len(steps)) * 0.618 % 0.4))
+        return site.point + np.outer([1.0, 0.5][: 1 + self.central], move)
+
+    def sharpen(self, site: Site, errors: Vector) -> bool:
+        """Make later Jacobians more accurate than one with these errors. False if nothing can."""
+        curved = 10 * self.slopes * self.steps / self.spans(site)
+        unexplained = self.central or norm(errors[self.columns] * self.steps) > norm(curved * self.steps)
+        noisy = self.miss > 10 * self.noise * site.magnitude and self._probes < MOST_PROBES
+        improved = (unexplained and noisy and self.probe(site)) or not self.central
+        self.central = True
+        return improved
+
+    def audit(self, site: Site, jacobian: Matrix) -> Vector:
+        """The error of each column, in sds of the observations for a unit change in the parameter.
+
+        It is measured at a point that the Jacobian was not made from, so it includes both noise and
+        truncation. That costs one run, or two for central differences.
+        """
+        errors = np.zeros_like(site.point)
+        if not len(self.columns):
+            return errors
+        miss = 0.0
+        for multiple in MULTIPLES[:4]:
+            points = self._audit_points(site, self.steps, multiple)
+            runs = self.evaluate(points)
+            if runs.ok.all():
+                misses = runs.outputs - site.outputs - (points - site.point) @ jacobian.T
+                # The second point takes out the curvature, which central differences do not suffer from.
+                miss = site.length((4 * misses[1] - misses[0]) / 4 if self.central else misses[0])
+                break
+        self.miss = miss
+        floor = self.noise * site.magnitude / (1 + self.central)
+        errors[self.columns] = (
+            np.where(self.slopes > 0, max(miss / sqrt(len(self.columns)), floor), 0) / self.steps
+        )
+        return errors

@@ -1,0 +1,128 @@
+"""A global search over the parameters that cost no runs.
+
+A noise level can have two optima, one that suits its prior and one that suits the residuals, and a
+local search stays with whichever it meets first.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from math import sqrt
+
+import numpy as np
+from scipy import special as sp
+
+from covey.methods.laplace.site import Site
+from covey.problem.arrays import Vector
+from covey.problem.noise import Term
+from covey.problem.posterior import Problem
+from covey.problem.priors import FAMILIES
+
+Curve = Callable[[Vector], Vector]
+QUANTILES = sp.ndtr(np.linspace(-4, 4, 17))
+FACTORS = np.exp(np.linspace(-3, 3, 25))
+ZOOM = np.linspace(0, 1, 9)
+LEVEL = 0.02  # a drop in lp across a bracket that is small enough for a parabola
+BLOCK = 2**21  # numbers held at once when every candidate needs its own residuals
+
+
+class Nuisance:
+    """The parameters that no model reads. `scales` are those that set the noise's level or tails."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.everything: list[int] = np.flatnonzero(~problem.modelled).tolist()
+        self.levels = [j for j in self.everything if any(j in term.levels for term in problem.terms)]
+        tails = {term.df_parameter for term in problem.terms}
+        self.scales = [j for j in self.everything if j in self.levels or j in tails]
+        self._terms = {j: [term for term in problem.terms if j in term.parameters] for j in self.everything}
+        self._grids = {j: self._prior_grid(j) for j in self.everything}
+
+    def _prior_grid(self, j: int) -> Vector:
+        parameters = self.problem.parameters
+        grid = np.append(parameters.priors[j].quantile(QUANTILES), [parameters.lower[j], parameters.upper[j]])
+        return grid[np.isfinite(grid)]
+
+    def search(self, site: Site, indices: Iterable[int]) -> Site:
+        """Move each of these parameters in turn to its best value, with the rest held still."""
+        point = site.point
+        for j in indices:
+            with np.errstate(all="ignore"):
+                value = self._best(point, site.outputs, j)
+            point = point.copy()
+            point[j] = value
+        return site if point is site.point else Site(self.problem, point, site.outputs)
+
+    def _best(self, point: Vector, outputs: Vector, j: int) -> float:
+        parameters, here = self.problem.parameters, point.item(j)
+        curve, guess = self._curve(point, outputs, j)
+        grid = np.concatenate([self._grids[j], guess * FACTORS, [here]])
+        if j not in self.scales:
+            reach = parameters.typical[j] * FACTORS**3
+            grid = np.concatenate([grid, here + reach, here - reach])
+        grid = np.unique(grid.clip(parameters.lower[j], parameters.upper[j]))
+        grid = grid[np.append(True, np.diff(grid) > 1e-9 * abs(grid[1:]))]
+        return _summit(curve, grid)
+
+    def _curve(self, point: Vector, outputs: Vector, j: int) -> tuple[Curve, float]:
+        """The log posterior along one parameter, and a value near which the data put it."""
+        prior = self._prior_curve(point, j)
+        count, squares, slow = 0, 0.0, []
+        for term in self._terms[j]:
+            plain = term.parameters.count(j) == 1 and j in term.levels
+            if plain and term.gaussian:
+                residuals = term.residuals(point, outputs[term.span]) * point[j]
+                count, squares = count + len(residuals), squares + float(residuals.dot(residuals))
+            else:
+                slow.append(term)
+        guess = sqrt(squares / count) if squares > 0 else point.item(j)
+        if slow and j in slow[0].levels:
+            typical = float(np.median(abs(slow[0].residuals(point, outputs[slow[0].span]))))
+            guess = point.item(j) * (typical or 1.0)
+
+        def curve(values: Vector) -> Vector:
+            total = prior(values)
+            if count:
+                total = total - count * np.log(values) - 0.5 * squares / values**2
+            for term in slow:
+                total = total + _likelihoods(term, point, outputs, j, values)
+            return np.where(np.isfinite(total), total, -np.inf)
+
+        return curve, guess
+
+    def _prior_curve(self, point: Vector, j: int) -> Curve:
+        parameters = self.problem.parameters
+        prior = parameters.priors[j]
+        if parameters.correlation is None or prior.family != "normal":
+            return lambda values: FAMILIES[prior.family].log_density(values, *prior.arguments)
+        slope, bend = parameters.prior_gradient(point)[j], parameters.prior_curvature(point)[j, j]
+        return lambda values: (values - point[j]) * (slope - 0.5 * bend * (values - point[j]))
+
+
+@lru_cache(maxsize=4)
+def nuisance_of(problem: Problem) -> Nuisance:
+    """Shared between climbs, since the priors' quantiles take longer than an iteration."""
+    return Nuisance(problem)
+
+
+def _likelihoods(term: Term, point: Vector, outputs: Vector, j: int, values: Vector) -> Vector:
+    points = np.repeat(point[None], len(values), axis=0)
+    points[:, j] = values
+    rows = max(1, BLOCK // len(term.observed))
+    blocks = (points[first : first + rows] for first in range(0, len(values), rows))
+    return np.concatenate([term.log_likelihood(block, outputs[term.span]) for block in blocks])
+
+
+def _summit(curve: Curve, grid: Vector) -> float:
+    """Zoom in on the best point of a sorted grid, and finish with a parabola."""
+    for _ in range(30):
+        heights = curve(grid)
+        best = int(heights.argmax())
+        left, right = max(best - 1, 0), min(best + 1, len(grid) - 1)
+        (a, b, c), (fa, fb, fc) = grid[[left, best, right]].tolist(), heights[[left, best, right]].tolist()
+        if not fb - min(fa, fc) > LEVEL:
+            break
+        grid = np.unique(np.concatenate([b + (a - b) * ZOOM, b + (c - b) * ZOOM]).clip(a, c))
+    rise, fall = (b - a) * (fb - fc), (c - b) * (fb - fa)
+    if not 0 < rise + fall < np.inf:
+        return float(b)
+    return float(b + 0.5 * ((c - b) * fall - (b - a) * rise) / (rise + fall))

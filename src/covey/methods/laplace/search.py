@@ -1,0 +1,161 @@
+"""What VBayes and SQP share: a start that works, an audited end, and the words for how it went."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covey.errors import CoveyError, listing
+from covey.methods.laplace.climb import Ascent, Stop
+from covey.methods.laplace.curvature import observed_precision
+from covey.methods.laplace.differences import Differences
+from covey.methods.laplace.gaussian import Gaussian
+from covey.methods.laplace.inversion import Inverse, invert_differenced
+from covey.methods.laplace.site import Site
+from covey.problem.arrays import Mask, Matrix
+from covey.problem.parameters import Parameters
+from covey.problem.seams import stream
+
+TOLERANCE = 0.003  # posterior sds
+MOST_ITERATIONS = 400
+SHARP = 200.0**2  # a margin at which the Jacobian's error is 0.5% of its weakest direction
+BLURRED = 50.0**2  # and one at which users are told of it
+
+
+def last_run(differences: Differences) -> int:
+    """The evaluator's count at which a search that begins now gives up."""
+    return differences.evaluate.evaluations + MOST_ITERATIONS * (len(differences.columns) + 2)
+
+
+def first_site(differences: Differences, seed: int, attempt: int = 0) -> Site:
+    """The job's start. Where that fails, and on later attempts, a draw near it or from the prior."""
+    problem, evaluate = differences.problem, differences.evaluate
+    parameters, rng = problem.parameters, stream(seed, "laplace start", attempt)
+    batches = [np.array([parameters.perturb(rng, 0.5) for _ in range(count)]) for count in (1, 2, 4)]
+    batches += [parameters.sample(rng, count) for count in (1, 4, 16, 32)]
+    if attempt > 1 and parameters.proper.all():
+        del batches[:3]
+    if not attempt:
+        batches.insert(0, parameters.start[None])
+        differences.prefetch(Site(problem, parameters.start, np.empty(0)))
+    message = ""
+    for points in batches:
+        runs = evaluate(points)
+        message = message or runs.message
+        for index in np.flatnonzero(np.isfinite(problem.log_posterior(points, runs.outputs)))[:1]:
+            return Site(problem, points[index], runs.outputs[index])
+    raise NoStartError(
+        f"The model fails, or the posterior is zero, at the start ({parameters.describe(batches[0][0])}) "
+        f"and at {sum(map(len, batches)) - 1} points drawn in its place"
+        + (f": {message}" if message else ". Give the parameters a start at which the model works.")
+    )
+
+
+class NoStartError(CoveyError):
+    """No point was found from which to search."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ending:
+    """The end of a search, with the Gauss-Newton covariance there."""
+
+    ascent: Ascent
+    stop: Stop
+    site: Site
+    inverse: Inverse
+
+
+def conclude(ascent: Ascent, stop: Stop) -> Ending:
+    """Measure the Jacobian's error. If it could matter, difference more carefully and climb on."""
+    differences, size = ascent.differences, len(ascent.site.point)
+    while not ascent.blind:
+        site = ascent.site
+        errors = differences.audit(site, ascent.jacobian)
+        sharp = invert_differenced(ascent.precision + np.diag(_unfelt(ascent)), errors).margin > SHARP
+        if stop == Stop.BUDGET or (sharp and stop != Stop.STALLED) or not differences.sharpen(site, errors):
+            inverse = invert_differenced(observed_precision(site, ascent.jacobian), errors)
+            return Ending(ascent, stop, site, inverse)
+        ascent.restart()
+        stop = ascent.run(TOLERANCE, last_run(differences))
+    nothing, nobody = np.full((size, size), np.nan), np.zeros(size, bool)
+    return Ending(ascent, Stop.BLOCKED, ascent.site, Inverse(nothing, nobody, nobody, np.eye(size), 0.0))
+
+
+def _unfelt(ascent: Ascent) -> Mask:
+    """Parameters with no effect at all, which no better differences would reveal."""
+    unfelt: Mask = ascent.precision.diagonal() == 0
+    return unfelt
+
+
+def stepped(ending: Ending) -> Ending:
+    """Take the last short step, which needs no new Jacobian."""
+    ascent = ending.ascent
+    return replace(ending, site=ascent.polish()) if ending.stop == Stop.CONVERGED else ending
+
+
+def gaussian_of(ending: Ending, reason: str, notes: list[str]) -> Gaussian:
+    """`reason` is why the search stopped, if it converged."""
+    ascent, site, inverse = ending.ascent, ending.site, ending.inverse
+    parameters, roughness = site.problem.parameters, ascent.differences.roughness
+    doubts = []
+    if ending.stop != Stop.CONVERGED:
+        reason = ending.stop.value
+        doubts.append(f"The mode was not found: {reason}.{_whereabouts(ascent)}")
+    if inverse.flat.any():
+        cause = "flat, or lost in the model's numerical noise," if roughness else "flat"
+        doubts.append(
+            f"The posterior is {cause} along {_direction(parameters, inverse.flat)}: the data and priors do "
+            "not determine it, so no variance is given. Fix a parameter, or give it an informative prior."
+        )
+    if inverse.rising.any():
+        doubts.append(
+            "The Hessian is not positive definite: the log posterior curves upward along "
+            f"{_direction(parameters, inverse.rising)}, so no variance is given. Use MCMC, or another start."
+        )
+    notes = notes + _bound_notes(site, inverse.covariance)
+    if roughness:
+        notes.append(
+            f"The model's outputs are noisy at about {roughness:.0e} of their size; steps allow for it."
+        )
+    if roughness and inverse.margin < BLURRED and not doubts:
+        notes.append(
+            f"That noise leaves the variances uncertain by up to about {2 * inverse.margin**-0.5:.0%}."
+        )
+    covariance, jacobian = inverse.covariance, np.ascontiguousarray(ascent.jacobian)
+    return Gaussian(
+        site.point,
+        covariance,
+        site.lp,
+        site.outputs,
+        jacobian,
+        reason,
+        tuple(notes),
+        tuple(doubts),
+        roughness,
+    )
+
+
+def _whereabouts(ascent: Ascent) -> str:
+    if ascent.blind:
+        return f" No derivative could be taken there. {ascent.differences.message}".rstrip()
+    parameters, full = ascent.problem.parameters, ascent.full
+    label = parameters.labels[int(np.argmax(abs(full.move) / ascent.site.sizes))]
+    return f' The next step would have been {full.length:.2g} posterior sds long, mostly in "{label}".'
+
+
+def _direction(parameters: Parameters, involved: Mask) -> str:
+    names = [parameters.labels[index] for index in np.flatnonzero(involved)]
+    return ("a combination of " if len(names) > 1 else "") + listing(names)
+
+
+def _bound_notes(site: Site, covariance: Matrix) -> list[str]:
+    parameters, notes = site.problem.parameters, []
+    gap = np.minimum(site.point - parameters.lower, parameters.upper - site.point)
+    sd = np.sqrt(covariance.diagonal())
+    on = (gap == 0) | (gap < TOLERANCE * np.minimum(sd, site.sizes))
+    for where, which in (("on", on), ("within one sd of", ~on & (gap < sd))):
+        if which.any():
+            names = listing(parameters.labels[index] for index in np.flatnonzero(which))
+            notes.append(
+                f"The mode is {where} a bound of {names}, so a Gaussian is a poor approximation there."
+            )
+    return notes

@@ -1,0 +1,181 @@
+"""Schmid and Andrews' SQP: SciPy's SLSQP (Kraft 1988), then a finite-difference Hessian.
+
+SLSQP begins by taking the Hessian to be the identity, so it works in coordinates that the Gauss-Newton
+precision makes white. The bounds become linear constraints there.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from math import sqrt
+
+import numpy as np
+
+from covey.methods.laplace.climb import Ascent, Stop
+from covey.methods.laplace.differences import Differences
+from covey.methods.laplace.gaussian import Gaussian
+from covey.methods.laplace.hessian import inverse_hessian
+from covey.methods.laplace.inversion import blank
+from covey.methods.laplace.search import TOLERANCE, Ending, conclude, first_site, gaussian_of, last_run
+from covey.methods.laplace.site import Site, visit
+from covey.methods.laplace.vbayes import finish, second_opinions
+from covey.problem.arrays import Matrix, Vector
+from covey.problem.posterior import Problem
+from covey.problem.seams import Evaluator
+
+FAR = 3.0  # posterior sds for each parameter, beyond which whitening says little about the way to the mode
+ROUNDS = 4  # of SLSQP, each whitened afresh
+ITERATIONS = 10  # in a round
+BACKTRACKS = 5  # in a line search
+STALE = 0.7  # the change in an axis's log curvature that ends a round
+PENALTY = 1e6  # the drop in lp that stands for a failed run, so that the line search backs away
+
+
+def sqp(problem: Problem, evaluate: Evaluator, seed: int, warm: Gaussian | None = None) -> Gaussian:
+    """The mode, and the inverse of minus the log posterior's Hessian. `warm` is VBayes's result."""
+    with np.errstate(all="ignore"):
+        differences = Differences(problem, evaluate.remembering(), warm.roughness if warm else 0.0)
+        ascent, notes = _begin(differences, seed, warm)
+        for _ in range(ROUNDS):
+            if not ascent.blind and not _Round(ascent).run():
+                break
+        if ascent.arrived(TOLERANCE) and not ascent.leap():
+            ending = conclude(ascent, Stop.CONVERGED)
+        else:
+            notes.append("SLSQP stopped short of the mode, so Gauss-Newton steps went on from there.")
+            ending = finish(ascent)
+        if warm is None:
+            ending, remarks = second_opinions(ending, seed)
+            notes += remarks
+        if ending.stop == Stop.CONVERGED and not ending.ascent.arrived(TOLERANCE):
+            ending = conclude(ending.ascent, ending.ascent.run(TOLERANCE, last_run(differences)))
+        return _with_hessian(ending, notes)
+
+
+def _begin(differences: Differences, seed: int, warm: Gaussian | None) -> tuple[Ascent, list[str]]:
+    if warm is not None:
+        site = Site(differences.problem, warm.mode, warm.outputs)
+        differences.learn(site, warm.jacobian)
+        differences.prefetch(site, audited=True)
+        return Ascent(site, differences), ["Started from VBayes's mode."]
+    ascent = Ascent(first_site(differences, seed), differences)
+    far = FAR * sqrt(len(ascent.site.point))
+    if ascent.full.length <= far:
+        return ascent, []
+    ascent.run(far, last_run(differences))
+    return ascent, ["The start was far from the mode, so Gauss-Newton steps came before SLSQP."]
+
+
+class _Done(Exception):
+    """Ends SLSQP, whose own tests know nothing of posterior sds or of the model's noise."""
+
+
+class _Stale(Exception):
+    """Ends a round whose coordinates are no longer white."""
+
+
+class _Round:
+    """One call of SLSQP. Noise levels are kept at their best values, which costs no runs."""
+
+    def __init__(self, ascent: Ascent) -> None:
+        self.ascent, self.origin, self.quadratic = ascent, ascent.site, ascent.quadratic
+        self.axes = self._whiten()
+        self.curvatures = self._curvatures()
+        self.sites: dict[bytes, Site | None] = {np.zeros(self.axes.shape[1]).tobytes(): self.origin}
+        self.trials = 0  # since the last gradient
+        self.hopeful = True  # that a first trial is accepted, as the last one was
+
+    def _whiten(self) -> Matrix:
+        moving = self.quadratic.moving.copy()
+        moving[self.ascent.nuisance.scales] = False
+        precision = self.quadratic.precision[np.ix_(moving, moving)]
+        # The ridge keeps an axis finite where the posterior is flat.
+        ridge = 1e-13 * precision.diagonal() + 0.01 / self.origin.sizes[moving] ** 2
+        axes = np.zeros((len(moving), len(precision)))
+        axes[moving] = np.linalg.inv(np.linalg.cholesky(precision + np.diag(ridge))).T
+        return axes
+
+    def _curvatures(self) -> Vector:
+        """Along each axis, with a floor for those that are flat."""
+        curvatures: Vector = (self.axes * (self.ascent.precision @ self.axes)).sum(axis=0) + 0.01
+        return curvatures
+
+    def run(self) -> bool:
+        """True if another round could help."""
+        from scipy.optimize import minimize
+
+        if not self.axes.size:
+            return False
+        gaps = np.concatenate([-self.quadratic.low, self.quadratic.high])
+        normals = np.vstack([self.axes, -self.axes])
+        lengths = np.linalg.norm(normals, axis=1)
+        kept = gaps < 1e3 * lengths
+        gaps, normals = gaps[kept] / lengths[kept], normals[kept] / lengths[kept, None]
+        bounds = {"type": "ineq", "fun": lambda z: gaps + normals @ z, "jac": lambda z: normals}
+        with suppress(_Done):
+            try:
+                minimize(
+                    self._loss,
+                    np.zeros(self.axes.shape[1]),
+                    jac=self._slope,
+                    method="SLSQP",
+                    constraints=[bounds] if kept.any() else [],
+                    options={"maxiter": ITERATIONS, "ftol": 1e-3 * TOLERANCE**2},
+                )
+            except _Stale:
+                return True
+            return self.ascent.site.lp > self.origin.lp
+        return False
+
+    def _site(self, z: Vector) -> Site | None:
+        ascent, key = self.ascent, z.tobytes()
+        if key not in self.sites:
+            move, low, high = self.axes @ z, self.quadratic.low, self.quadratic.high
+            # SLSQP meets a bound only to rounding, from either side.
+            slack = 1e-9 * np.linalg.norm(self.axes, axis=1)
+            point = self.quadratic.arrive(
+                np.where(move < low + slack, low, np.where(move > high - slack, high, move))
+            )
+            if self.trials == (0 if self.hopeful else 1):
+                ascent.differences.prefetch(Site(ascent.problem, point, np.empty(0)))
+            self.trials += 1
+            if self.trials > BACKTRACKS:
+                raise _Done
+            site = visit(ascent.problem, ascent.evaluate, point)
+            if site and ascent.misled(site):
+                raise _Stale
+            self.sites[key] = site and ascent.nuisance.search(site, ascent.nuisance.scales)
+        return self.sites[key]
+
+    def _loss(self, z: Vector) -> float:
+        site = self._site(z)
+        return PENALTY if site is None else min(self.origin.lp - site.lp, PENALTY)
+
+    def _slope(self, z: Vector) -> Vector:
+        ascent, site = self.ascent, self._site(z)
+        if site is None or site.lp < ascent.site.lp - 3 * ascent.jitter():
+            raise _Done  # the line search gave up
+        if site is not ascent.site:
+            ascent.move_to(site)
+        self.hopeful, self.trials = self.trials <= 1, 0
+        if ascent.blind or ascent.arrived(TOLERANCE):
+            raise _Done
+        curvatures = self._curvatures()
+        if site is not self.origin and not (abs(np.log(curvatures / self.curvatures)) < STALE).all():
+            raise _Stale
+        return -ascent.quadratic.gradient @ self.axes
+
+
+def _with_hessian(ending: Ending, notes: list[str]) -> Gaussian:
+    ascent = ending.ascent
+    reason = f"converged: a further step would be {ascent.full.length:.1g} posterior sds long"
+    if ascent.blind:
+        return gaussian_of(ending, reason, notes)
+    inverse = inverse_hessian(ending)
+    if inverse is None:
+        nothing = blank(ending.inverse.covariance, np.ones(len(ending.site.point), bool))
+        gaussian = gaussian_of(
+            replace(ending, inverse=replace(ending.inverse, covariance=nothing)), reason, notes
+        )
+        doubt = "The Hessian could not be taken, because model runs fail too close to the mode."
+        return replace(gaussian, doubts=(*gaussian.doubts, doubt))
+    return gaussian_of(replace(ending, inverse=inverse), reason, notes)

@@ -1,0 +1,105 @@
+"""Schmid and Andrews' VBayes: linearise the model, solve a bounded quadratic problem, and repeat."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from covey.methods.laplace.climb import Ascent, Stop
+from covey.methods.laplace.curvature import definite
+from covey.methods.laplace.differences import Differences
+from covey.methods.laplace.gaussian import Gaussian
+from covey.methods.laplace.search import (
+    TOLERANCE,
+    Ending,
+    NoStartError,
+    conclude,
+    first_site,
+    gaussian_of,
+    last_run,
+    stepped,
+)
+from covey.methods.laplace.site import Site, norm
+from covey.problem.posterior import Problem
+from covey.problem.seams import Evaluator
+
+NEAR = 0.1  # posterior sds: from here the last step may be taken without a new Jacobian
+DRIFT = 0.004  # if it would change the covariance by less than this share
+EXTENT = 0.003  # and each parameter by less than this share of its linear range
+RETRIES = 5
+SAME = 0.02  # a difference in lp within which two searches have found one summit
+CAUTIOUS_RADIUS = 0.1
+
+
+def vbayes(problem: Problem, evaluate: Evaluator, seed: int) -> Gaussian:
+    """The mode, and the covariance of the paper's Eq. 13 extended to any prior and noise."""
+    with np.errstate(all="ignore"):
+        differences = Differences(problem, evaluate.remembering())
+        ascent = Ascent(first_site(differences, seed), differences)
+        ending, notes = second_opinions(finish(ascent), seed)
+        reason = f"converged: the last step was {ending.ascent.full.length:.1g} posterior sds long"
+        return gaussian_of(stepped(ending), reason, notes)
+
+
+def finish(ascent: Ascent) -> Ending:
+    last = last_run(ascent.differences)
+    stop = ascent.run(NEAR, last)
+    if stop == Stop.CONVERGED and not _settled(ascent):
+        stop = ascent.run(TOLERANCE, last)
+    return conclude(ascent, stop)
+
+
+def _settled(ascent: Ascent) -> bool:
+    """Whether, going by the last iteration, the next step will reach the mode and leave the covariance be."""
+    now, (move, before) = ascent.precision, ascent.previous
+    if not definite(now):
+        return False
+    share = ascent.full.length / np.sqrt(move @ now @ move)
+    # The next step may lie in a direction in which the last one saw nothing, so it must also be small.
+    differences = ascent.differences
+    extent = (abs(ascent.full.move[differences.columns]) / differences.spans(ascent.site)).max(initial=0)
+    whitener = np.linalg.inv(np.linalg.cholesky(now))
+    change = np.linalg.norm(whitener @ (now - before) @ whitener.T, 2)
+    return bool(share < 0.05 and share * change < DRIFT and extent < EXTENT)
+
+
+def second_opinions(best: Ending, seed: int) -> tuple[Ending, list[str]]:
+    """Search again if the end is no clear mode, until two others agree with it; or if it fits poorly.
+
+    The first retry takes shorter steps from the same start; the others begin at drawn points.
+    """
+    first, searches, agreed = best, 1, 0
+    problem, evaluate = best.site.problem, best.ascent.evaluate
+    winding = first.ascent.setbacks > 0  # if not, a poor fit is the model's, and searching will not mend it
+    while searches <= RETRIES and ((winding and _rough(best.site)) or (_unclear(best) and agreed < 2)):
+        differences = Differences(problem, evaluate, best.ascent.differences.roughness)
+        searches += 1
+        with suppress(NoStartError):
+            other = finish(Ascent(first_site(differences, seed, searches - 2), differences, CAUTIOUS_RADIUS))
+            gain = other.site.lp - best.site.lp
+            agreed = 0 if gain > SAME else agreed + (gain > -SAME)
+            if gain > SAME or (gain > -SAME and _unclear(best) and not _unclear(other)):
+                best = other
+    if searches == 1:
+        return best, []
+    outcome = "none did better" if best is first else "a later one did better"
+    return best, [
+        f"The first search ended with no clear mode or a poor fit. Of {searches} searches, {outcome}."
+    ]
+
+
+def _unclear(ending: Ending) -> bool:
+    return ending.stop != Stop.CONVERGED or ending.inverse.lost.size > 0
+
+
+def _rough(site: Site) -> bool:
+    """Whether stated errors rule the fit out or, where the noise is inferred, it explains little."""
+    misfits = False
+    for term in site.problem.terms:
+        outputs, count = site.outputs[term.span], len(term.observed)
+        residuals = term.residuals(site.point, outputs)
+        if term.levels:
+            spread = term.whiten(term.target - term.target.mean()) / term.level(site.point)
+            misfits |= norm(residuals) > 0.6 * norm(spread)
+        elif term.gaussian:
+            misfits |= norm(residuals) ** 2 > 4 * count + 30
+    return misfits

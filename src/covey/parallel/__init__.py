@@ -1,0 +1,1 @@
+"""Ranks: the communicator, the scheduler of model runs, and signals."""

@@ -1,0 +1,185 @@
+"""The ranks as an Ensemble: tasks go to ranks in turn, and their runs to whoever can make them."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covey.job.job import Job
+from covey.job.neighbours import claim
+from covey.parallel.communicator import Communicator
+from covey.parallel.scheduler import Pool, Scheduler, SharedBackend, Worker
+from covey.problem.account import Account, merge
+from covey.problem.seams import Evaluator, Item, Value
+from covey.simulators.evaluator import Backend, TaskEvaluator
+from covey.simulators.guard import build_model
+from covey.simulators.ledger import Ledger
+from covey.simulators.local import LocalBackend
+from covey.simulators.model import Model
+
+MOST_THREADS = 512
+# A call goes through the shared queue once it takes this many seconds:
+SHARE_WITH_IDLE_RANKS = 1e-3  # where some rank has no task of its own
+SHARE_WITH_BUSY_RANKS = 0.05  # where all have, to even out the load
+SHARE_ALONE = 2.0  # in a lone process, whose main thread then stays free to stop
+
+
+class RankEnsemble:
+    """Where a call is made never changes its result, so that choice may read the clock.
+
+    Ledger entries go to `record` on rank 0.
+    """
+
+    def __init__(
+        self, job: Job, world: Communicator, pool: Pool | None = None, failures: Path | None = None
+    ) -> None:
+        self._job, self._world, self._pool, self._failures = job, world, pool, failures
+        self._dask = world.lead(lambda: pool is not None)
+        claim(job.neighbours)  # another job may have been loaded since
+        self.problem = job.problem
+        self.size = world.size
+        self.account = Account()
+        self.pace = 0.0  # seconds for one call, lately
+        self.record: Callable[[list[bytes]], None] = lambda entries: None
+        self.always_share = False
+        self._ledger = Ledger()
+        self._scheduler = Scheduler(world, pool, self._record) if world.rank == 0 else None
+        self._worker = Worker(world, lambda: self._models)
+        self._shared = SharedBackend(world)
+        self._local: LocalBackend | None = None
+        self._width = world.size
+        world.post.handlers["entries"] = self._record
+
+    @cached_property
+    def _models(self) -> list[Model]:
+        return [build_model(experiment, self._failures) for experiment in self._job.experiments]
+
+    @property
+    def evaluations(self) -> int:
+        return self.account.evaluations
+
+    @property
+    def runs_in_hand(self) -> int:
+        """About how many runs the current `map` has made, as far as rank 0 can see."""
+        calls = (self._scheduler.calls if self._scheduler else 0) + (self._local.calls if self._local else 0)
+        return calls // len(self._job.experiments)
+
+    def replay(self, ledger: Ledger) -> None:
+        self._ledger = self._shared.ledger = ledger
+
+    def holds(self, index: int) -> bool:
+        return index % self.size == self._world.rank
+
+    def _record(self, entries: list[bytes]) -> None:
+        self.record(entries)
+
+    def _beat(self, entries: list[bytes]) -> None:
+        world = self._world
+        with world.stop.interruptible(False):
+            if entries:
+                world.post.send(0, "entries", entries)
+            world.post.turn()
+        world.check()
+
+    def _sharing(self, tasks: int) -> bool:
+        if self._dask:
+            return True
+        if self.size == 1:
+            return self.pace > SHARE_ALONE
+        idle_ranks = tasks < self.size
+        return self.always_share or self.pace > (
+            SHARE_WITH_IDLE_RANKS if idle_ranks else SHARE_WITH_BUSY_RANKS
+        )
+
+    def map(self, task: Callable[[Evaluator, Item], Value], items: Sequence[Item]) -> list[Value]:
+        sharing = self._sharing(len(items))
+        width = max(1, self._width // max(1, len(items))) if sharing else 1
+        done: dict[int, tuple[Value, Account]] = {}
+
+        def perform(backend: Backend, index: int) -> None:
+            evaluator = TaskEvaluator(self.problem, self._job.experiments, backend, width)
+            with np.errstate(all="ignore"):
+                value = task(evaluator, items[index])
+            done[index] = value, evaluator.tally.account(self.account.failed > 0)
+
+        own = [index for index in range(len(items)) if self.holds(index)]
+        if own:
+            (self._in_threads if sharing else self._in_turn)(perform, own)
+        local, self._local = self._local, None
+        gathered = self._world.gather((done, (local.calls, local.seconds) if local else (0, 0.0)))
+        self._time([timing for _, timing in gathered], sharing)
+        results = [gathered[index % self.size][0][index] for index in range(len(items))]
+        self.account = merge([self.account, *(account for _, account in results)])
+        return [value for value, _ in results]
+
+    def _time(self, timings: list[tuple[int, float]], sharing: bool) -> None:
+        if sharing:
+            *timing, self._width = self._world.lead(self._scheduled)
+            timings = [(int(timing[0]), timing[1])]
+        if calls := sum(count for count, _ in timings):
+            self.pace = sum(seconds for _, seconds in timings) / calls
+
+    def _scheduled(self) -> tuple[int, float, int]:
+        assert self._scheduler
+        timing, self._scheduler.calls, self._scheduler.seconds = (
+            (self._scheduler.calls, self._scheduler.seconds),
+            0,
+            0.0,
+        )
+        return *timing, self._pool.width if self._pool else self.size
+
+    def _in_turn(self, perform: Callable[[Backend, int], None], indices: list[int]) -> None:
+        self._local = backend = LocalBackend(self._models, self._ledger, self._beat, self._world.check)
+        try:
+            with self._world.stop.interruptible():
+                for index in indices:
+                    self._world.check()
+                    perform(backend, index)
+        finally:
+            if entries := backend.take():
+                self._world.post.send(0, "entries", entries)
+
+    def _in_threads(self, perform: Callable[[Backend, int], None], indices: list[int]) -> None:
+        world, waiting, ended, faults = self._world, deque(indices), list[int](), list[BaseException]()
+
+        def serve() -> None:
+            while not faults:
+                try:
+                    index = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    perform(self._shared, index)
+                    ended.append(index)
+                except BaseException as error:
+                    faults.append(error)
+                world.post.wake()
+
+        for _ in indices[:MOST_THREADS]:
+            threading.Thread(target=serve, name="covey-task", daemon=True).start()
+        world.post.wait(lambda: len(ended) == len(indices) or bool(faults) or world.halted)
+        world.check()
+        if faults:
+            raise faults[0]
+
+    def once(self, task: Callable[[Evaluator], Value]) -> Value:
+        return self.map(lambda evaluate, _: task(evaluate), [None])[0]
+
+    def exchange(self, parcels: Sequence[Value]) -> list[list[Value]]:
+        dealt: list[Any] = self._world.deal([parcels[rank :: self.size] for rank in range(self.size)])
+        return [
+            [share[i // self.size] for share in dealt] if self.holds(i) else [] for i in range(len(parcels))
+        ]
+
+    def close(self) -> None:
+        """Abandon whatever is in flight."""
+        self._worker.close()
+        self._shared.close()
+        if self._scheduler:
+            self._scheduler.abandon()
+        for model in vars(self).get("_models", ()):
+            model.close()

@@ -1,0 +1,231 @@
+"""One queue of model calls for the whole job, served by every rank or by Dask's workers.
+
+Tasks on any rank ask for calls; rank 0 hands each to whichever worker is idle, records its result in
+the ledger, and answers a request when its last call ends. No task waits for another's runs.
+"""
+
+import itertools
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Protocol
+
+from covey.errors import Stopped
+from covey.parallel.communicator import Communicator
+from covey.parallel.messages import SHORTEST_NAP
+from covey.problem.arrays import Matrix, Vector
+from covey.problem.seams import Runs
+from covey.simulators.evaluator import Call
+from covey.simulators.function import FunctionModel
+from covey.simulators.ledger import Ledger, entry, worth_recording
+from covey.simulators.local import single
+from covey.simulators.model import Model
+
+BATCH_SECONDS = 0.05  # quick calls travel together, up to about this much work
+MODEL_STACK = 256 << 20  # bytes; Fortran keeps its arrays there
+
+
+class Pool(Protocol):
+    """Workers other than the ranks."""
+
+    @property
+    def width(self) -> int: ...
+
+    def submit(self, experiment: int, batches: list[Matrix]) -> Future[list[Runs]]: ...
+
+
+@dataclass
+class Request:
+    rank: int
+    number: int
+    results: list[Runs | None]
+    missing: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Calls of one experiment that went to one worker."""
+
+    places: list[tuple[Request, int]]
+    calls: list[Call]
+    began: float
+    rank: int | None  # None under Dask
+
+
+class Scheduler:
+    """Rank 0's side."""
+
+    def __init__(self, world: Communicator, pool: Pool | None, record: Callable[[list[bytes]], None]) -> None:
+        self._world, self._post, self._pool, self._record = world, world.post, pool, record
+        self._waiting: deque[tuple[Request, int, Call]] = deque()
+        self._idle = deque([*range(1, world.size), 0])
+        self._out: dict[int, Batch] = {}
+        self._tickets = itertools.count()
+        self._pace: dict[int, float] = {}  # seconds for a call, by experiment
+        self.calls = 0
+        self.seconds = 0.0
+        self._post.handlers |= {"request": self._request, "done": self._done, "future": self._future}
+        self._post.ticks.append(self._hand_out)
+
+    def _request(self, rank: int, number: int, calls: list[Call]) -> None:
+        request = Request(rank, number, [None] * len(calls), len(calls))
+        self._waiting.extend((request, place, call) for place, call in enumerate(calls))
+
+    def _hand_out(self) -> None:
+        if self._world.halted:
+            self._waiting.clear()
+        while self._waiting:
+            width = self._pool.width if self._pool else self._world.size
+            if len(self._out) >= 2 * width if self._pool else not self._idle:
+                return
+            experiment = self._waiting[0][2][0]
+            most = min(BATCH_SECONDS / self._pace.get(experiment, 1.0), len(self._waiting) / width)
+            taken = [self._waiting.popleft()]
+            while len(taken) + 1 <= most and self._waiting[0][2][0] == experiment:
+                taken.append(self._waiting.popleft())
+            ticket, calls = next(self._tickets), [call for _, _, call in taken]
+            rank = None if self._pool else self._idle.popleft()
+            self._out[ticket] = Batch([item[:2] for item in taken], calls, perf_counter(), rank)
+            self._send(ticket, rank, experiment, [points for _, points in calls])
+
+    def _send(self, ticket: int, rank: int | None, experiment: int, batches: list[Matrix]) -> None:
+        if self._pool:
+            future = self._pool.submit(experiment, batches)
+            future.add_done_callback(lambda done: self._post.send(0, "future", ticket, done))
+        elif rank is not None:
+            self._post.send(rank, "work", ticket, experiment, batches)
+
+    def _future(self, ticket: int, future: Future[list[Runs]]) -> None:
+        if ticket in self._out and not self._world.halted:
+            self._done(ticket, future.result())
+
+    def _done(self, ticket: int, results: list[Runs]) -> None:
+        batch = self._out.pop(ticket, None)
+        if batch is None:
+            return
+        # A model that holds the interpreter keeps rank 0 from handing out work. With many ranks, it stops.
+        if batch.rank is not None and (batch.rank or self._world.size < 8 or self._post.overslept < 1):
+            self._idle.append(batch.rank)
+        seconds = perf_counter() - batch.began
+        self._pace[batch.calls[0][0]] = seconds / len(results)
+        self.calls, self.seconds = self.calls + len(results), self.seconds + seconds
+        if worth_recording(seconds / len(results), results[0]):
+            self._record([entry(*call, runs) for call, runs in zip(batch.calls, results, strict=True)])
+        for (request, place), runs in zip(batch.places, results, strict=True):
+            request.results[place] = runs
+            request.missing -= 1
+            if not request.missing:
+                self._post.send(request.rank, "reply", request.number, request.results)
+
+    def abandon(self) -> None:
+        self._waiting.clear()
+        self._out.clear()
+
+
+class Worker:
+    """A rank's thread for model calls, which leaves its main thread free to pass messages and to stop.
+
+    Some models work only in the thread that imported them. One that fails here before it has ever
+    worked is tried in the main thread, and stays there if that helps.
+    """
+
+    def __init__(self, world: Communicator, models: Callable[[], Sequence[Model]]) -> None:
+        self._world, self._models = world, models
+        self._work: queue.SimpleQueue[tuple[int, Model, list[Matrix]] | None] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._at_home: dict[Model, bool] = {}  # whether it needs the main thread, once that is known
+        world.post.handlers |= {"work": self._accept, "raise": self._raise, "home": self._run_at_home}
+
+    def _accept(self, ticket: int, experiment: int, batches: list[Matrix]) -> None:
+        if self._world.halted:
+            return
+        model = self._models()[experiment]
+        if self._at_home.get(model):
+            self._run_at_home(ticket, model, batches)
+            return
+        if self._thread is None:
+            usual = threading.stack_size(MODEL_STACK)
+            self._thread = threading.Thread(target=self._serve, name="covey-model", daemon=True)
+            self._thread.start()
+            threading.stack_size(usual)
+        self._work.put((ticket, model, batches))
+
+    def _run_at_home(self, ticket: int, model: Model, batches: list[Matrix]) -> None:
+        with self._world.stop.interruptible():
+            results = [model(points) for points in batches]
+        self._world.check()
+        if any(runs.ok.any() for runs in results):
+            self._at_home[model] = True
+        self._world.post.send(0, "done", ticket, results)
+
+    def _raise(self, error: BaseException) -> None:
+        raise error
+
+    def _serve(self) -> None:
+        world, post, seconds = self._world, self._world.post, 0.0
+        while (work := self._work.get()) is not None:
+            ticket, model, batches = work
+            # While its model runs, a rank other than the scheduler has little to listen for.
+            began, post.shortest_nap = perf_counter(), max(SHORTEST_NAP, bool(world.rank) * seconds / 40)
+            try:
+                results = [model(points) for points in batches]
+            except BaseException as error:
+                if self._thread:
+                    post.send(world.rank, "raise", error)
+                continue
+            seconds, post.shortest_nap = perf_counter() - began, SHORTEST_NAP
+            if world.stop.reason or not self._thread:  # the signal may have cut the run short
+                continue
+            if any(runs.ok.any() for runs in results):
+                self._at_home.setdefault(model, False)
+            if isinstance(model, FunctionModel) and model not in self._at_home:
+                post.send(world.rank, "home", ticket, model, batches)
+            else:
+                post.send(0, "done", ticket, results)
+
+    def close(self) -> None:
+        self._thread = None
+        self._work.put(None)
+
+
+class SharedBackend:
+    """A task thread's side: it blocks until rank 0 answers."""
+
+    def __init__(self, world: Communicator) -> None:
+        self._post = world.post
+        self._numbers = itertools.count()
+        self._asked: dict[int, Future[list[Runs]]] = {}
+        self._closed = False
+        self.ledger = Ledger()
+        self._post.handlers["reply"] = self._reply
+
+    def run(self, calls: Sequence[Call]) -> list[Runs]:
+        known = [self.ledger.find(*call) for call in calls]
+        new = [call for call, runs in zip(calls, known, strict=True) if runs is None]
+        results = iter(self._ask(new) if new else ())
+        return [runs or next(results) for runs in known]
+
+    def one(self, experiment: int, point: Vector) -> Vector | Runs:
+        return single(self.run([(experiment, point[None])])[0])
+
+    def _ask(self, calls: list[Call]) -> list[Runs]:
+        number = next(self._numbers)
+        future = self._asked[number] = Future()
+        if self._closed:
+            raise Stopped
+        self._post.send(0, "request", self._post.rank, number, calls)
+        return future.result()
+
+    def _reply(self, number: int, results: list[Runs]) -> None:
+        if future := self._asked.pop(number, None):
+            future.set_result(results)
+
+    def close(self) -> None:
+        """Let the waiting tasks unwind."""
+        self._closed = True
+        while self._asked:
+            self._asked.popitem()[1].set_exception(Stopped())

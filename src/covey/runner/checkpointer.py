@@ -1,0 +1,168 @@
+"""The result file, as all ranks share it. All but `stage`, `record` and `pointwise` are collective."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from covey.errors import InputError
+from covey.methods.mcmc.history import History
+from covey.methods.mcmc.state import State
+from covey.parallel.communicator import Communicator
+from covey.problem.arrays import Matrix
+from covey.simulators.ledger import Ledger
+from covey.store import disk, parallel
+from covey.store.codec import encode
+from covey.store.content import Checkpoint, Pointwise, Study, Tables
+from covey.store.reader import Reader
+from covey.store.writer import Writer
+
+COMMIT_INTERVAL = 1.0  # seconds, at least
+COMMIT_SHARE = 0.03  # of the wall time, at most
+LEDGER_CAP = 64 << 20  # bytes kept beyond the last commit's needs
+WORTH_KEEPING = 0.02  # seconds for a call; quicker ones leave the ledger at each commit
+
+
+class Found(NamedTuple):
+    study: Study
+    checkpoint: Checkpoint
+    status: str
+    pointwise_groups: list[str]
+
+
+def _tail(pieces: Sequence[Matrix], first: int) -> Iterator[tuple[int, Matrix]]:
+    """The draws from number `first` on, each run of them with its distance from there."""
+    at = 0
+    for piece in pieces:
+        if at + len(piece) > first:
+            yield max(0, at - first), piece[max(0, first - at) :]
+        at += len(piece)
+
+
+class Checkpointer:
+    """Rank 0 holds the lock and writes all but the draws. `shared` says that all ranks reach the path."""
+
+    def __init__(self, world: Communicator, path: Path, shared: bool, cleanup: ExitStack) -> None:
+        self._world, self._path, self._shared, self._cleanup = world, path, shared, cleanup
+        self._mpio = world.lead(lambda: shared and world.comm is not None and parallel.available(path))
+        self._writer: Writer | None = None
+        self._holders: Any = None
+        self._staged: tuple[Checkpoint, State | None, Mapping[int, Sequence[Matrix]]] | None = None
+        self._due = perf_counter() + COMMIT_INTERVAL
+        self._caught_up = False  # a new run has been recorded, so the replay is over
+        self.seconds = 0.0  # spent on commits
+        self.pace: Callable[[], float] = lambda: 0.0  # seconds for a call of the model
+        if world.rank == 0:
+            cleanup.enter_context(disk.locked(path))
+
+    def find(self) -> Found | None:
+        """What the file holds, if there is one."""
+
+        def read() -> Found | None:
+            if not os.path.exists(self._path):
+                return None
+            try:
+                with Reader(self._path) as reader:
+                    return Found(reader.study, reader.checkpoint, reader.status, reader.pointwise_groups)
+            except InputError as error:
+                advice = "It was left alone. Name another output, or use --overwrite."
+                raise InputError(f"{str(error).rstrip('.')}. {advice}") from None
+
+        return self._world.lead(read)
+
+    def open(self, study: Study, tables: Tables, checkpoint: Checkpoint, new: bool) -> None:
+        def start() -> None:
+            writer = Writer(self._path, study, tables, "mpio" if self._mpio else "serial")
+            self._cleanup.callback(writer.close)
+            (writer.create if new else writer.resume)(checkpoint)
+            self._writer = writer
+
+        self._world.lead(start)
+
+    def ledger(self) -> Ledger:
+        ledger = Ledger()
+        if self._shared or self._writer:
+            with Reader(self._path) as reader:
+                ledger = Ledger(reader.ledger())
+        self._world.gather(None)
+        return ledger
+
+    def pointwise(self) -> Pointwise:
+        """On rank 0 alone."""
+        if self._world.rank:
+            return {}
+        with Reader(self._path) as reader:
+            return reader.pointwise()
+
+    def restore(self, history: History) -> None:
+        """Each rank reads its own chains' committed draws."""
+        if history.pieces:
+            with Reader(self._path) as reader:
+                for chain, pieces in history.pieces.items():
+                    pieces.extend(slab for _, slab in reader.slabs(chain))
+        self._world.gather(None)
+
+    def record(self, entries: list[bytes]) -> None:
+        if self._writer:
+            self._writer.record(entries)
+            self._caught_up = True
+
+    def stage(
+        self, checkpoint: Checkpoint, state: State | None = None, history: History | None = None
+    ) -> None:
+        """Note a state that is whole. It is what gets saved if the next step is interrupted."""
+        pieces = {chain: list(pieces) for chain, pieces in history.pieces.items()} if history else {}
+        self._staged = checkpoint, state, pieces
+
+    def commit_if_due(self) -> None:
+        if self._world.lead(lambda: perf_counter() > self._due):
+            self.commit()
+
+    def commit(self) -> Checkpoint | None:
+        if self._staged is None:
+            return None
+        (checkpoint, state, pieces), writer, began = self._staged, self._writer, perf_counter()
+        if state is not None:
+            checkpoint = replace(checkpoint, mcmc=replace(state, inner=None), sampler=encode(state.inner))
+        first, position = self._world.lead(lambda: writer.prepare(checkpoint) if writer else (0, 0))
+        if first < checkpoint.samples.count:
+            self._put(
+                [(c, position + at, draws) for c, own in pieces.items() for at, draws in _tail(own, first)]
+            )
+        self._world.lead(self._seal)
+        self._staged, cost = None, perf_counter() - began
+        self._due = perf_counter() + max(COMMIT_INTERVAL, min(cost / COMMIT_SHARE, 30.0))
+        self.seconds += cost
+        return checkpoint
+
+    def _put(self, own: list[tuple[int, int, Matrix]]) -> None:
+        world = self._world
+        if self._mpio:
+            if self._holders is None:
+                self._holders = world.comm.Split(0 if own else 1)
+                self._cleanup.callback(self._holders.Free)
+            if own:
+                parallel.put(self._path, self._holders, own)
+            world.gather(None)
+            return
+        for pieces in world.deal([own, *[[]] * (world.size - 1)]):
+            for piece in pieces:
+                assert self._writer
+                self._writer.put(*piece)
+
+    def _seal(self) -> None:
+        assert self._writer
+        self._writer.commit()
+        size = self._writer.ledger_size
+        if size and self._caught_up and (size > LEDGER_CAP or self.pace() < WORTH_KEEPING):
+            self._writer.forget()
+
+    def republish(self, checkpoint: Checkpoint) -> None:
+        """Rebuild the live file, so that a method that has just finished appears in its own group."""
+        self._world.lead(lambda: self._writer.resume(checkpoint) if self._writer else None)
+
+    def publish(self, status: str, pointwise: Pointwise) -> None:
+        self._world.lead(lambda: self._writer.publish(status, pointwise) if self._writer else None)

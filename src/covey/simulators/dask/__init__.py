@@ -1,0 +1,1 @@
+"""Model runs on Dask workers."""

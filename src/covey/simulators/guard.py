@@ -1,0 +1,55 @@
+"""An experiment's model, with its timeout and retries."""
+
+from pathlib import Path
+
+import numpy as np
+
+from covey.job.experiment import Experiment
+from covey.job.program import Program
+from covey.problem.arrays import Matrix
+from covey.problem.seams import Runs
+from covey.simulators.function import FunctionModel
+from covey.simulators.model import Model
+
+
+def build_model(experiment: Experiment, failures: Path | None, isolate: bool = False) -> Model:
+    """`failures` is the folder, made when needed, for the first few failed runs.
+
+    No process starts before the first run. Once a model that uses processes is closed, calls to it
+    raise Stopped, those under way included.
+    """
+    failures = failures and failures.absolute()
+    model: Model
+    if isinstance(experiment.model, Program):
+        from covey.simulators.program import ProgramModel
+
+        model = ProgramModel(experiment, experiment.model, failures)
+    elif isolate or experiment.timeout is not None or experiment.retries:
+        from covey.simulators.isolated.model import IsolatedModel
+
+        model = IsolatedModel(experiment, failures)
+    else:
+        return FunctionModel(experiment)
+    return Retrying(model, experiment.retries) if experiment.retries else model
+
+
+class Retrying:
+    """Runs failed points again. An infeasible point has not failed."""
+
+    def __init__(self, model: Model, retries: int) -> None:
+        self._model, self._retries = model, retries
+
+    def __call__(self, points: Matrix) -> Runs:
+        runs = self._model(points)
+        for _ in range(self._retries):
+            failed = np.flatnonzero(runs.failed)
+            if not len(failed):
+                break
+            again = self._model(points[failed])
+            outputs, status = runs.outputs.copy(), runs.status.copy()
+            outputs[failed], status[failed] = again.outputs, again.status
+            runs = Runs(outputs, status, again.message)
+        return runs
+
+    def close(self) -> None:
+        self._model.close()

@@ -1,0 +1,1 @@
+"""Python models that run in a child process."""
