@@ -1,6 +1,7 @@
 """Imports point down the layers, and the maths knows nothing of MPI, Dask or HDF5."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 
@@ -21,6 +22,7 @@ LAYERS = [
     "problem",
     "models",
     "errors",
+    "version",
 ]
 MATHS = LAYERS[LAYERS.index("assess") :]
 
@@ -46,6 +48,38 @@ def test_imports_point_down(layer):
         "dask",
         "distributed",
     }
+
+
+def import_graph(source):
+    """Each module's imports of the others, wherever they stand: in a function, or for type checking."""
+    files = {
+        ".".join(file.relative_to(source.parent).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in source.rglob("*.py")
+    }
+    graph = {module: set() for module in files}
+    for module, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                graph[module] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{file} has a relative import"
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                graph[module] |= {name if name in files else node.module for name in names}
+    return {module: imported & files.keys() for module, imported in graph.items()}
+
+
+def test_there_is_no_circle_of_imports():
+    graph = import_graph(ROOT / "src/covey")
+    assert "covey.report.summary" in graph["covey.report.result"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_a_circle_through_a_function_is_seen(tmp_path):
+    (tmp_path / "p").mkdir()
+    (tmp_path / "p/a.py").write_text("from p import b")
+    (tmp_path / "p/b.py").write_text("def f():\n    from p.a import g")
+    with pytest.raises(graphlib.CycleError):
+        graphlib.TopologicalSorter(import_graph(tmp_path / "p")).prepare()
 
 
 def test_help_imports_nothing_slow():

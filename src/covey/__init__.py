@@ -6,6 +6,7 @@ The names here are imported on first use, so that the command line and Dask's wo
 from typing import TYPE_CHECKING, Any
 
 from covey.errors import CoveyError, InputError, StoreError
+from covey.version import __version__
 
 if TYPE_CHECKING:
     from covey.api import run
@@ -13,13 +14,13 @@ if TYPE_CHECKING:
     from covey.report.result import Result, load_result
     from covey.runner.predict import predict
 
-__version__ = "0.1.0"
 __all__ = [
     "CoveyError",
     "InputError",
     "Job",
     "Result",
     "StoreError",
+    "__version__",
     "load_job",
     "load_result",
     "predict",

@@ -152,8 +152,8 @@ def test_two_narrow_modes_are_informed_though_their_sd_is_the_priors():
 
 def test_with_few_stored_outputs_the_draws_alone_give_the_combinations():
     main = experiment(lambda t, x: t["a"] + t["c"] + t["b"] * x["x"])
-    evidence = quietly(job(dict.fromkeys("abcd", NORMAL), experiments={"main": main})).evidence
-    found = informed(replace(evidence, marked=evidence.marked[:8]))
+    view = quietly(job(dict.fromkeys("abcd", NORMAL), experiments={"main": main})).view
+    found = informed(replace(view, marked=view.marked[:8]))
     assert sorted(each.members for each in found.combinations) == [(0, 2), (1,)]
 
 

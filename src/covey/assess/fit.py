@@ -30,7 +30,7 @@ BINS = 64
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitCheck:
     """Sizes are in noise sds, of the residuals at the posterior's centre."""
 
     experiment: str
@@ -154,39 +154,39 @@ def _tests(
     return p, tuple(flags), along
 
 
-def _check(evidence: PosteriorView, term: Term, inputs: Sequence[Abscissa], level: float) -> Fit:
+def _check(view: PosteriorView, term: Term, inputs: Sequence[Abscissa], level: float) -> FitCheck:
     count = len(term.observed)
-    points, outputs = evidence.fitted(term, max(4, min(DRAWS, VALUES // count)))
+    points, outputs = view.fitted(term, max(4, min(DRAWS, VALUES // count)))
     misfits = term.misfit(points, outputs)
     if not (sound := np.isfinite(misfits).all(axis=1)).all():  # a linearised model can leave a log's domain
         points, misfits = points[sound], misfits[sound]
     if not len(points):
-        return Fit(term.experiment, term.column, count, np.nan, np.nan, 0, None, {}, ())
-    central = term.residuals(evidence.centre, evidence.mean_outputs(term))
+        return FitCheck(term.experiment, term.column, count, np.nan, np.nan, 0, None, {}, ())
+    central = term.residuals(view.centre, view.mean_outputs(term))
     # The directions come from other draws than the residuals, which would otherwise lie along them.
     residuals = _scores(term, points[::2], misfits[::2] / term.level(points[::2]))
-    moving = evidence.problem.modelled.copy()
+    moving = view.problem.modelled.copy()
     moving[[index for index in (term.offset, term.gain) if index is not None]] = True
     directions = _movable(points[1::2, moving], misfits[1::2])
-    p, flags, along = _tests(residuals, directions, inputs, len(evidence.problem.terms) == 1, level)
+    p, flags, along = _tests(residuals, directions, inputs, len(view.problem.terms) == 1, level)
     if term.levels and "outlier" in flags:  # the outlier itself has raised an inferred level
         flags = tuple(flag for flag in flags if flag != "noise too large")
     worst = int(abs(central).argmax())
-    return Fit(
+    return FitCheck(
         term.experiment, term.column, count, sqrt(central @ central / count), float(central[worst]),
         int(term.rows[worst]), along.column,
         {test: min(value, 1.0) for test, value in p.items()}, flags,
     )  # fmt: skip
 
 
-def inputs_of(evidence: PosteriorView, term: Term, tables: Mapping[str, Mapping[str, Any]]) -> list[Abscissa]:
-    observed = {each.column for each in evidence.problem.terms if each.experiment == term.experiment}
-    return abscissas(term, tables[term.experiment], observed, evidence.mean_outputs(term))
+def inputs_of(view: PosteriorView, term: Term, tables: Mapping[str, Mapping[str, Any]]) -> list[Abscissa]:
+    observed = {each.column for each in view.problem.terms if each.experiment == term.experiment}
+    return abscissas(term, tables[term.experiment], observed, view.mean_outputs(term))
 
 
-def check_fits(evidence: PosteriorView, tables: Mapping[str, Mapping[str, Any]]) -> list[Fit]:
+def check_fits(view: PosteriorView, tables: Mapping[str, Mapping[str, Any]]) -> list[FitCheck]:
     """One for each term. `tables` holds each experiment's columns."""
-    terms = evidence.problem.terms
+    terms = view.problem.terms
     level = LEVEL / (len(TESTS) * len(terms))
     with np.errstate(all="ignore"):
-        return [_check(evidence, term, inputs_of(evidence, term, tables), level) for term in terms]
+        return [_check(view, term, inputs_of(view, term, tables), level) for term in terms]

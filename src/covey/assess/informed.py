@@ -130,46 +130,44 @@ def _combinations(
     return tuple(sorted(found, key=lambda each: each.leader))
 
 
-def _straightest(evidence: PosteriorView, among: Indices, draws: Matrix) -> tuple[Matrix | None, float, Mask]:
+def _straightest(view: PosteriorView, among: Indices, draws: Matrix) -> tuple[Matrix | None, float, Mask]:
     """The regression in the user's units or, as suits a product of parameters, in their logarithms."""
-    problem, marked = evidence.problem, evidence.marked
+    problem, marked = view.problem, view.marked
     assert marked is not None
-    signed = (np.concatenate([draws, marked[:, : draws.shape[1]]]) / evidence.centre > 0).all(axis=0)
-    signed &= evidence.centre != 0
+    signed = (np.concatenate([draws, marked[:, : draws.shape[1]]]) / view.centre > 0).all(axis=0)
+    signed &= view.centre != 0
     tried = [
         (*regression, logged)
         for logged in [np.zeros_like(signed), signed][: 1 + int(signed[among].any())]
-        if (regression := information.by_regression(problem, marked, among, evidence.centre, logged))
+        if (regression := information.by_regression(problem, marked, among, view.centre, logged))
     ]
     return max(tried, key=lambda each: each[1]) if tried else (None, 1.0, np.zeros_like(signed))
 
 
-def _from_draws(
-    evidence: PosteriorView, among: Indices
-) -> tuple[Vector, Vector, tuple[Combination, ...] | None]:
-    problem, draws = evidence.problem, evidence.sample(DRAWS)
+def _from_draws(view: PosteriorView, among: Indices) -> tuple[Vector, Vector, tuple[Combination, ...] | None]:
+    problem, draws = view.problem, view.sample(DRAWS)
     quantiles = np.quantile(draws, LEVELS, axis=0).T
     ratio, shift = against_priors(problem.parameters, quantiles)
     spread = np.array([width(each) for each in quantiles])
     ratio[spread == 0] = np.nan  # chains that hardly moved
     if not (len(among) and spread[among].all()):
         return ratio, shift, None
-    fisher, linearity, logged = _straightest(evidence, among, draws)
+    fisher, linearity, logged = _straightest(view, among, draws)
     if linearity < LINEAR_ENOUGH:
         return ratio, shift, None
-    if fisher is None and evidence.gaussian:
-        fisher = information.at_mode(problem, evidence.gaussian)[np.ix_(among, among)]
-    covariance = np.atleast_2d(np.cov(information.straightened(draws, evidence.centre, logged).T))
+    if fisher is None and view.gaussian:
+        fisher = information.at_mode(problem, view.gaussian)[np.ix_(among, among)]
+    covariance = np.atleast_2d(np.cov(information.straightened(draws, view.centre, logged).T))
     prior_sd = np.fmin(local_scales(problem.parameters, quantiles, ratio), VAGUE * spread)
     local = _Local(prior_sd, covariance, ratio == 0)
-    return ratio, shift, _combinations(problem, local, among, fisher, min(evidence.ess, len(draws)))
+    return ratio, shift, _combinations(problem, local, among, fisher, min(view.ess, len(draws)))
 
 
 def _from_gaussian(
-    evidence: PosteriorView, among: Indices
+    view: PosteriorView, among: Indices
 ) -> tuple[Vector, Vector, tuple[Combination, ...] | None]:
     """The Gaussian's own sds would mislead: at its peak a heavy-tailed prior looks narrow with no data."""
-    problem, gaussian = evidence.problem, evidence.normal
+    problem, gaussian = view.problem, view.normal
     parameters, fisher = problem.parameters, information.at_mode(problem, gaussian)
     scale = np.array([effective(prior).scale for prior in parameters.priors])
     sd, flat = np.sqrt(gaussian.covariance.diagonal()), np.isinf(scale)
@@ -194,9 +192,9 @@ def _from_gaussian(
     return ratio, shift, _combinations(problem, local, among, fisher[np.ix_(among, among)], np.inf)
 
 
-def informed(evidence: PosteriorView) -> Informed:
-    noise = _only_noise(evidence.problem)
-    assess = _from_gaussian if evidence.chains is None else _from_draws
+def informed(view: PosteriorView) -> Informed:
+    noise = _only_noise(view.problem)
+    assess = _from_gaussian if view.chains is None else _from_draws
     with np.errstate(all="ignore"):
-        ratio, shift, combinations = assess(evidence, np.flatnonzero(~noise))
+        ratio, shift, combinations = assess(view, np.flatnonzero(~noise))
     return Informed(ratio, shift, noise, () if noise.all() else combinations)

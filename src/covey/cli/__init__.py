@@ -10,10 +10,10 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from covey import __version__
 from covey.errors import CoveyError, InputError, Stopped
 from covey.parallel.launch import THREAD_VARIABLES, launcher_rank, load
 from covey.parallel.leaving import leave
+from covey.version import __version__
 
 EXITS = """exit codes:
   0   finished and converged

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from math import isfinite
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from covey.assess.fit import Fit
+from covey.assess.fit import FitCheck
 from covey.assess.informed import CONFLICT, Combination, Informed
 from covey.errors import listing
+from covey.report.data import ResultData
 from covey.report.words import Rows, number
-
-if TYPE_CHECKING:
-    from covey.report.result import Result
 
 MOST_NAMES = 8
 MOST_TERMS = 6
@@ -48,7 +46,7 @@ def _groups(combinations: Iterable[Combination]) -> list[tuple[set[int], int]]:
     return groups
 
 
-def _measured(result: "Result", found: Informed) -> Iterator[str]:
+def _measured(result: ResultData, found: Informed) -> Iterator[str]:
     labels, verdicts = result.parameters, found.verdicts
     narrowed = {i for i, verdict in enumerate(verdicts) if verdict.endswith("narrowed")}
     noise = set(np.flatnonzero(found.noise).tolist())
@@ -91,7 +89,7 @@ def _measured(result: "Result", found: Informed) -> Iterator[str]:
         yield f"{_each(labels, others)} is {'also ' * bool(parts)}narrowed somewhat{how}."
 
 
-def informed_lines(result: "Result") -> list[str]:
+def informed_lines(result: ResultData) -> list[str]:
     found, labels = result.informed, result.parameters
     if found is None:
         return []
@@ -125,7 +123,7 @@ def share(value: float) -> str:
     return "<0.1%" if 0 <= value < 0.001 else f"{value:.{1 if 0 < value < 0.1 else 0}%}"
 
 
-def informed_rows(result: "Result") -> Rows:
+def informed_rows(result: ResultData) -> Rows:
     rows = [["parameter", "prior", "by the data", "width / prior's", "shrinkage", "shift in prior sds"]]
     if found := result.informed:
         priors = map(str, result.problem.parameters.priors)
@@ -138,7 +136,7 @@ def informed_rows(result: "Result") -> Rows:
     return rows
 
 
-def formula(result: "Result", combination: Combination) -> str:
+def formula(result: ResultData, combination: Combination) -> str:
     """Its largest terms, in the user's units."""
     labels, weights = result.parameters, combination.weights
     others = [i for i in np.flatnonzero(weights).tolist() if i != combination.leader]
@@ -147,7 +145,7 @@ def formula(result: "Result", combination: Combination) -> str:
     return " ".join([labels[combination.leader], *terms, *["..."] * (len(others) > MOST_TERMS)])
 
 
-def combination_rows(result: "Result") -> Rows:
+def combination_rows(result: ResultData) -> Rows:
     """Only the header, if every measured parameter stands on its own."""
     found = (result.informed and result.informed.combinations) or ()
     rows = [
@@ -158,13 +156,13 @@ def combination_rows(result: "Result") -> Rows:
     return [["measured combination, near the posterior's centre", "width / prior's"], *rows]
 
 
-def fit_name(result: "Result", experiment: str, column: str) -> str:
+def fit_name(result: ResultData, experiment: str, column: str) -> str:
     """The experiment, with the column if it has several."""
     several = sum(term.experiment == experiment for term in result.problem.terms) > 1
     return f"{experiment}.{column}" if several else experiment
 
 
-def _finding(fit: Fit, flag: str) -> str:
+def _finding(fit: FitCheck, flag: str) -> str:
     if flag == "pattern":
         along = "from row to row" if fit.along is None else f'along "{fit.along}"'
         return f"the residuals have a pattern {along}. The model misses something, or errors are correlated."
@@ -179,7 +177,7 @@ def _finding(fit: Fit, flag: str) -> str:
     )
 
 
-def fit_lines(result: "Result") -> list[str]:
+def fit_lines(result: ResultData) -> list[str]:
     fits = sorted(result.fits, key=lambda fit: min(fit.p_values.values(), default=1.0))
     lines, pulling = [], [fit for fit in fits if "pull" in fit.flags]
     pulling.sort(key=lambda fit: (fit.p_values["pull"], -fit.rms))
@@ -222,11 +220,11 @@ def fit_lines(result: "Result") -> list[str]:
     return lines
 
 
-def flag_words(fit: Fit) -> str:
+def flag_words(fit: FitCheck) -> str:
     return ", ".join(FLAGS.get(flag, flag) for flag in fit.flags) or ("none" if fit.p_values else "unchecked")
 
 
-def fit_rows(result: "Result") -> Rows:
+def fit_rows(result: ResultData) -> Rows:
     rows = [["experiment", "column", "findings", "observations", "rms residual / noise", "largest", "in row"]]
     for fit in result.fits:
         sizes = [number(fit.rms), number(fit.worst), f"{fit.worst_row + 1:,}"]
@@ -234,12 +232,12 @@ def fit_rows(result: "Result") -> Rows:
     return rows
 
 
-def as_dicts(result: "Result") -> dict[str, Any]:
+def as_dicts(result: ResultData) -> dict[str, Any]:
     """The "informed" and "fit" keys of the JSON summary."""
     found, labels = result.informed, result.parameters
-    if found is None or result.evidence is None:
+    if found is None or result.view is None:
         return {"informed": None, "fit": None}
-    common = {"method": result.evidence.method, "caveats": result.caveats}
+    common = {"method": result.view.method, "caveats": result.caveats}
     each = zip(labels, found.verdicts, found.width, found.shrinkage, found.shift, strict=True)
     combinations = found.combinations and [
         {

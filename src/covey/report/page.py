@@ -10,8 +10,8 @@ import jinja2
 from markupsafe import Markup
 
 from covey.report import findings, summary
+from covey.report.data import ResultData
 from covey.report.files import require_writable, write_whole
-from covey.report.result import Result
 from covey.report.verdict import answers
 from covey.report.words import Rows, without_priors
 
@@ -45,7 +45,7 @@ def _picture(plate: "Plate") -> Picture:
     return Picture(Markup(svg), len(plate.chosen), plate.figure.get_figwidth())
 
 
-def _provenance(result: Result) -> Rows:
+def _provenance(result: ResultData) -> Rows:
     study = result.study
     facts = {"status": result.status, "seed": str(study.seed), "writer": result.contents.writer}
     facts |= study.provenance | {f"{name} (fixed)": str(value) for name, value in study.fixed.items()}
@@ -55,7 +55,7 @@ def _provenance(result: Result) -> Rows:
     ]
 
 
-def _opening(result: Result) -> dict[str, Any]:
+def _opening(result: ResultData) -> dict[str, Any]:
     return {
         "result": result,
         "title": result.study.title or result.study.provenance.get("job_name", "Result"),
@@ -65,7 +65,7 @@ def _opening(result: Result) -> dict[str, Any]:
     }
 
 
-def page(result: Result, also: Callable[["Plate"], object] = lambda plate: None) -> str:
+def page(result: ResultData, also: Callable[["Plate"], object] = lambda plate: None) -> str:
     """`also` is handed each figure, so that saving it needs no second drawing."""
     from covey.report.figures import plates
 
@@ -82,10 +82,12 @@ def page(result: Result, also: Callable[["Plate"], object] = lambda plate: None)
     )
 
 
-def write_page(result: Result, path: Path, also: Callable[["Plate"], object] = lambda plate: None) -> None:
+def write_page(
+    result: ResultData, path: Path, also: Callable[["Plate"], object] = lambda plate: None
+) -> None:
     require_writable(path)
     write_whole(path, page(result, also).encode(errors="replace"))
 
 
-def notebook(result: Result) -> str:
+def notebook(result: ResultData) -> str:
     return _TEMPLATES.get_template("notebook.html").render(_opening(result))

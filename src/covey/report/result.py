@@ -1,155 +1,22 @@
-"""A result, as Python sees it."""
+"""A result as Python users see it: its numbers, and the ways to show them."""
 
 from collections.abc import Sequence
-from dataclasses import fields
-from functools import cached_property, reduce
-from operator import add
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from covey.assess.fit import Fit, check_fits
-from covey.assess.informed import Informed, informed
-from covey.assess.view import PosteriorView
-from covey.methods.mcmc.diagnostics import Diagnostics, diagnose, tabulate
-from covey.methods.mcmc.pooling import Moments
-from covey.problem.arrays import Array, Matrix, Vector
-from covey.store import layout
-from covey.store.content import Contents
-from covey.store.reader import SLAB_VALUES, Reader
+from covey.report.data import ResultData
+from covey.report.summary import as_dict, as_text
+from covey.store.reader import Reader
 
 if TYPE_CHECKING:
-    import pandas
-    import xarray
     from matplotlib.figure import Figure
 
-QUANTILES = {"q05": 0.05, "q50": 0.5, "q95": 0.95}
-FEWEST_DRAWS = 40  # of all chains, to say anything about the posterior
-MIXED = 1.05  # the R-hat below which unfinished chains say more than a Gaussian
 
-
-class Result:
+class Result(ResultData):
     """A finished, running or killed run. It is all in memory, and does not depend on its file."""
 
-    def __init__(self, contents: Contents) -> None:
-        self.contents = contents
-        self.status = contents.status
-        self.study, self.checkpoint = contents.study, contents.checkpoint
-        self.problem = self.study.problem
-        self.parameters = self.problem.parameters.labels
-        self.doubts = self.checkpoint.doubts
-        self.gaussians = self.checkpoint.gaussians  # VBayes and SQP, by name
-        self.count = contents.draws.shape[2]  # kept draws in each chain
-        self.evaluations = {name: cost.account.evaluations for name, cost in self.checkpoint.costs.items()}
-
-    @cached_property
-    def _draw_groups(self) -> dict[str, layout.Group]:
-        draws = self.contents.draws
-        return (
-            layout.draw_groups(self.problem.parameters, draws.shape[1], self.count, draws)
-            if self.count
-            else {}
-        )
-
-    @cached_property
-    def draws(self) -> dict[str, Array]:
-        """By name, (chain, draw) or (chain, draw, size). Empty if there are none."""
-        variables = self._draw_groups["posterior"].variables if self.count else {}
-        return {name: variable.data for name, variable in variables.items()}
-
-    @property
-    def lp(self) -> Matrix:
-        """(chain, draw)"""
-        lp: Matrix = self.contents.draws[-1]
-        return lp
-
-    @cached_property
-    def diagnostics(self) -> Diagnostics | None:
-        state = self.checkpoint.mcmc
-        if state and state.done and state.diagnostics:
-            return state.diagnostics
-        return tabulate([diagnose(column) for column in self.contents.draws[:-1]]) if self.count else None
-
-    @cached_property
-    def _moments(self) -> Moments:
-        flat = self.contents.draws[:-1].reshape(len(self.parameters), -1).T
-        return reduce(add, map(Moments.of, np.array_split(flat, -(-flat.size // SLAB_VALUES))))
-
-    @cached_property
-    def covariances(self) -> dict[str, Matrix]:
-        """For each method that has one."""
-        found = {name: gaussian.covariance for name, gaussian in self.gaussians.items()}
-        return found | ({"mcmc": self._moments.covariance} if self.count else {})
-
-    @cached_property
-    def statistics(self) -> dict[str, Vector]:
-        """Of the draws, one value for each parameter. Empty if there are none."""
-        best, diagnostics = self.checkpoint.samples.best, self.diagnostics
-        if best is None or diagnostics is None:
-            return {}
-        levels = list(QUANTILES.values())
-        quantiles = np.array([np.quantile(column, levels) for column in self.contents.draws[:-1]]).T
-        return {
-            "mean": self._moments.mean,
-            "sd": np.sqrt(np.diag(self._moments.covariance)),
-            **dict(zip(QUANTILES, quantiles, strict=True)),
-            "map": best[:-1],
-            **{field.name: getattr(diagnostics, field.name) for field in fields(diagnostics)},
-        }
-
-    @cached_property
-    def evidence(self) -> PosteriorView | None:
-        """What checks and predictions rest on: the draws if they have mixed, or else the best Gaussian."""
-        checks, marked = self.checkpoint.checks, self.checkpoint.samples.marked
-
-        def faults(name: str) -> tuple[bool, ...]:
-            poor = name in checks and checks[name].verdict != "good"
-            gaussian = self.gaussians[name]
-            return bool(gaussian.doubts), bool(np.isnan(gaussian.covariance).any()), poor, name != "sqp"
-
-        usable = [name for name, gaussian in self.gaussians.items() if np.isfinite(gaussian.outputs).all()]
-        best = min(usable, key=faults, default="")
-        gaussian, chains = self.gaussians.get(best), self.contents.draws[:-1]
-        if marked is not None and self.diagnostics and chains[0].size >= FEWEST_DRAWS:
-            mixed = self.diagnostics.worst_rhat < MIXED
-            if mixed or not gaussian or gaussian.doubts:
-                marked, ess = marked.reshape(-1, marked.shape[2]), self.diagnostics.least_ess
-                return PosteriorView(self.problem, "mcmc", self.study.seed, gaussian, chains, marked, ess)
-        return PosteriorView(self.problem, best, self.study.seed, gaussian) if gaussian else None
-
-    @property
-    def provisional(self) -> bool:
-        """Whether the method behind `evidence` is unfinished or in doubt."""
-        evidence, state = self.evidence, self.checkpoint.mcmc
-        if evidence and evidence.chains is None:
-            return bool(evidence.normal.doubts)
-        return not (state and state.done and not state.doubts)
-
-    @property
-    def caveats(self) -> list[str]:
-        """What to bear in mind about anything that rests on `evidence`."""
-        evidence = self.evidence
-        if evidence is None:
-            return []
-        lead = f"The analysis rests on {evidence.source}"
-        if self.provisional:
-            return [f"{lead}, and is provisional: that method is unfinished or not to be trusted."]
-        check = self.checkpoint.checks.get(evidence.method)
-        if evidence.chains is not None or (check and check.verdict == "good"):
-            return []
-        return [f"{lead}, which is {check.verdict if check else 'unchecked'}. MCMC may say otherwise."]
-
-    @cached_property
-    def informed(self) -> Informed | None:
-        """What the data told about each parameter, and which combinations they measure."""
-        return informed(self.evidence) if self.evidence else None
-
-    @cached_property
-    def fits(self) -> list[Fit]:
-        """The fit checks of each observed column."""
-        return check_fits(self.evidence, self.contents.tables) if self.evidence else []
+    # Matplotlib and Jinja are imported only by what needs them, as they take longer than a summary.
 
     def figure(self, name: str, only: Sequence[str] | str | None = None) -> "Figure":
         """One of the report's figures. `only` names its parameters or, for "fits", its experiments."""
@@ -169,55 +36,17 @@ class Result:
 
         write_page(self, Path(path))
 
+    def to_dict(self) -> dict[str, Any]:
+        """What `covey summary --json` prints."""
+        return as_dict(self)
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
     def _repr_html_(self) -> str:
         from covey.report.page import notebook
 
         return notebook(self)
-
-    def summary(self) -> "pandas.DataFrame":
-        """One row for each parameter: its prior, the draws' statistics, and each Gaussian's mode and sd."""
-        import pandas
-
-        columns: dict[str, Any] = {
-            "prior": [str(prior) for prior in self.problem.parameters.priors],
-            **self.statistics,
-        }
-        for name, gaussian in self.gaussians.items():
-            columns |= {f"{name}_mode": gaussian.mode, f"{name}_sd": np.sqrt(np.diag(gaussian.covariance))}
-        return pandas.DataFrame(columns, index=pandas.Index(self.parameters, name="parameter"))
-
-    def to_datatree(self) -> "xarray.DataTree":
-        """The file's public groups, as ArviZ takes them."""
-        import xarray
-
-        contents = self.contents
-        groups = {
-            "/": layout.root_group(self.study, self.checkpoint, self.status, contents.writer),
-            **self._draw_groups,
-        }
-        groups |= layout.method_groups(self.study, self.checkpoint, self.covariances.get("mcmc"))
-        groups |= layout.data_groups(self.study, contents.tables, contents.pointwise)
-        return xarray.DataTree.from_dict(
-            {
-                path: xarray.Dataset(
-                    {name: (v.dims, v.data, dict(v.attrs)) for name, v in group.variables.items()},
-                    group.coords,
-                    group.attrs,
-                )
-                for path, group in groups.items()
-            }
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `covey summary --json` prints."""
-        from covey.report.summary import as_dict
-
-        return as_dict(self)
-
-    def __repr__(self) -> str:
-        from covey.report.summary import as_text
-
-        return as_text(self)
 
 
 def load_result(path: str | PathLike[str]) -> Result:

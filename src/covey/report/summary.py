@@ -12,7 +12,7 @@ from covey.methods.laplace.gaussian import Gaussian
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Status
 from covey.report import findings
-from covey.report.result import QUANTILES, Result
+from covey.report.data import QUANTILES, ResultData
 from covey.report.words import Rows, duration, number, table, without_priors
 from covey.store.layout import method_groups
 
@@ -27,7 +27,7 @@ KINDS = {
 }
 
 
-def phase(result: Result) -> str:
+def phase(result: ResultData) -> str:
     """Where an unfinished run has got to."""
     checkpoint = result.checkpoint
     if result.status in ("finished", "untrusted"):
@@ -37,7 +37,7 @@ def phase(result: Result) -> str:
     return checkpoint.method or "starting"
 
 
-def status_line(result: Result) -> str:
+def status_line(result: ResultData) -> str:
     if result.status in ("finished", "untrusted"):
         return f"Status: {result.status}"
     state = result.checkpoint.mcmc
@@ -46,13 +46,13 @@ def status_line(result: Result) -> str:
     return f"Status: {result.status}{killed}. Phase: {phase(result)}{progress}. `covey run` continues it."
 
 
-def labels(result: Result) -> list[str]:
+def labels(result: ResultData) -> list[str]:
     """Each parameter's label, with its unit."""
     blocks = result.problem.parameters.blocks
     return [label + f" ({block.unit})" * bool(block.unit) for block in blocks for label in block.labels]
 
 
-def draw_rows(result: Result) -> Rows:
+def draw_rows(result: ResultData) -> Rows:
     rows = [
         [
             "parameter",
@@ -78,7 +78,7 @@ def draw_rows(result: Result) -> Rows:
     return rows
 
 
-def comparison_rows(result: Result) -> Rows:
+def comparison_rows(result: ResultData) -> Rows:
     """Each method's centre, sd, and sd relative to the prior value, side by side."""
     parameters = result.problem.parameters
     columns = [["parameter", *labels(result)], ["prior", *map(str, parameters.priors)]]
@@ -88,14 +88,14 @@ def comparison_rows(result: Result) -> Rows:
         columns.append([f"{name} {'mean' if name == 'mcmc' else 'mode'}", *map(number, centre, sd)])
         columns.append(["sd", *map(number, sd)])
         columns.append(_relative_sds(result, name))
-    check = result.checkpoint.checks.get(result.evidence.method) if result.evidence else None
+    check = result.checkpoint.checks.get(result.view.method) if result.view else None
     if check and check.pareto_k <= HIGHEST_K:  # with no draws to go by, and weights that can be relied on
         columns.append(["reweighted mean", *map(number, check.mean, check.sd)])
         columns.append(["sd", *map(number, check.sd)])
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def _relative_sds(result: Result, method: str) -> list[str]:
+def _relative_sds(result: ResultData, method: str) -> list[str]:
     relative = analyse(result.problem.parameters, result.covariances[method]).relative_sd
     return ["sd/prior value", *_cells(relative, ".2%")]
 
@@ -104,7 +104,7 @@ def _cells(values: Vector, form: str) -> list[str]:
     return [format(value, form) if np.isfinite(value) else "-" for value in values]
 
 
-def _pair_rows(result: Result, correlations: dict[str, Matrix]) -> Rows:
+def _pair_rows(result: ResultData, correlations: dict[str, Matrix]) -> Rows:
     """The pairs that any method finds most closely correlated."""
     first, second = np.triu_indices(len(result.parameters), 1)
     values = np.array([correlation[first, second] for correlation in correlations.values()]).T
@@ -114,7 +114,7 @@ def _pair_rows(result: Result, correlations: dict[str, Matrix]) -> Rows:
     return [["closest correlations", *correlations], *rows]
 
 
-def eigen_rows(result: Result) -> Rows:
+def eigen_rows(result: ResultData) -> Rows:
     """Eigenvalues of the covariance relative to the prior values, with each eigenvector's largest entries."""
     shown = min(len(result.parameters), MOST_IN_MATRIX)
     columns = [["rank", *map(str, range(1, shown + 1))]]
@@ -131,7 +131,7 @@ def eigen_rows(result: Result) -> Rows:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def cost_rows(result: Result) -> Rows:
+def cost_rows(result: ResultData) -> Rows:
     rows = [["method", "evaluations", "failed", "wall time"]]
     for name, cost in result.checkpoint.costs.items():
         rows.append(
@@ -140,7 +140,7 @@ def cost_rows(result: Result) -> Rows:
     return [*rows, ["checks", f"{result.checkpoint.check_evaluations:,}", "", ""]]
 
 
-def failure_lines(result: Result) -> Iterator[str]:
+def failure_lines(result: ResultData) -> Iterator[str]:
     checkpoint = result.checkpoint
     for name, cost in checkpoint.costs.items():
         account = cost.account
@@ -160,7 +160,7 @@ def search_line(name: str, gaussian: Gaussian) -> str:
     return f"{METHODS[name]} {'stopped: ' * (not gaussian.reason.startswith('converged'))}{gaussian.reason}."
 
 
-def check_line(result: Result, name: str) -> str:
+def check_line(result: ResultData, name: str) -> str:
     lead = f"The {METHODS[name]} Gaussian is"
     if not (check := result.checkpoint.checks.get(name)):
         return f"{lead} unchecked."
@@ -168,13 +168,13 @@ def check_line(result: Result, name: str) -> str:
     return f"{lead} {check.verdict}{f' (Pareto k {check.pareto_k:.2f})' * bool(unsaid)}. {check.reason}"
 
 
-def search_lines(result: Result) -> Iterator[str]:
+def search_lines(result: ResultData) -> Iterator[str]:
     for name, gaussian in result.gaussians.items():
         yield search_line(name, gaussian)
         yield from (f"  {note}" for note in gaussian.notes)
 
 
-def _estimates(result: Result) -> Iterator[str]:
+def _estimates(result: ResultData) -> Iterator[str]:
     if result.statistics:
         rows = draw_rows(result)
         if not result.gaussians:
@@ -185,25 +185,25 @@ def _estimates(result: Result) -> Iterator[str]:
         yield table(without_priors(rows)) if result.statistics else table(rows, left=2)
 
 
-def _verdicts(result: Result) -> Iterator[str]:
+def _verdicts(result: ResultData) -> Iterator[str]:
     lines = [*search_lines(result), *(check_line(result, name) for name in result.gaussians)]
     if result.gaussians.keys() - result.checkpoint.checks.keys():
         lines.append(HOW_TO_CHECK)
     yield "\n".join(lines + (result.caveats if result.provisional else []))  # other caveats repeat a check
-    if result.evidence:
-        heading = f"What the data informed, by {result.evidence.source}:"
+    if result.view:
+        heading = f"What the data informed, by {result.view.source}:"
         yield "\n  ".join([heading, *findings.informed_lines(result)])
         yield "\n  ".join(["The fit:", *findings.fit_lines(result)])
 
 
-def _chain_lines(result: Result) -> Iterator[str]:
+def _chain_lines(result: ResultData) -> Iterator[str]:
     if state := result.checkpoint.mcmc:
         line = f"MCMC: {state.sampler}, {len(state.starts)} chains of {result.count:,} kept draws"
         yield line + (f", acceptance {state.acceptance:.0%}." if np.isfinite(state.acceptance) else ".")
         yield from (f"  {note}" for note in state.notes)
 
 
-def _assessment(result: Result) -> Iterator[str]:
+def _assessment(result: ResultData) -> Iterator[str]:
     yield table(without_priors(findings.informed_rows(result)), left=2)
     if len(combinations := findings.combination_rows(result)) > 1:
         yield table(combinations[: MOST_IN_MATRIX + 1])
@@ -218,7 +218,7 @@ def _matrix(title: str, names: Sequence[str], matrix: Matrix, form: str) -> str:
     )
 
 
-def _covariances(result: Result) -> Iterator[str]:
+def _covariances(result: ResultData) -> Iterator[str]:
     """One method's matrices in full, and every method's closest correlations and eigenvectors."""
     names, covariances = result.parameters, result.covariances
     correlations = {
@@ -226,7 +226,7 @@ def _covariances(result: Result) -> Iterator[str]:
     }
     small = len(names) <= MOST_IN_MATRIX
     if small:
-        best = result.evidence.method if result.evidence else next(iter(covariances))
+        best = result.view.method if result.view else next(iter(covariances))
         yield _matrix(f"{best} covariance", names, covariances[best], ".3g")
         yield _matrix(f"{best} correlation", names, correlations[best], "z.3f")
     if len(covariances) > 1 or not small:
@@ -236,7 +236,7 @@ def _covariances(result: Result) -> Iterator[str]:
     yield table(eigen_rows(result))
 
 
-def _sections(result: Result) -> Iterator[str]:
+def _sections(result: ResultData) -> Iterator[str]:
     """The answer and whether to trust it; then how it was reached; then the numbers behind the words."""
     doubts = [f"Not to be trusted. {doubt}" for doubt in result.doubts]
     yield "\n".join(filter(None, [result.study.title, status_line(result), *doubts]))
@@ -245,13 +245,13 @@ def _sections(result: Result) -> Iterator[str]:
     yield "\n".join(_chain_lines(result))
     yield table(cost_rows(result))
     yield "\n".join(failure_lines(result))
-    if result.evidence:
+    if result.view:
         yield from _assessment(result)
     if any(np.isfinite(covariance).any() for covariance in result.covariances.values()):
         yield from _covariances(result)
 
 
-def as_text(result: Result) -> str:
+def as_text(result: ResultData) -> str:
     return "\n\n".join(filter(None, _sections(result)))
 
 
@@ -266,7 +266,7 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
-def as_dict(result: Result) -> dict[str, Any]:
+def as_dict(result: ResultData) -> dict[str, Any]:
     """Each method has the variables and attributes of its group in the file."""
     parameters, state = result.problem.parameters, result.checkpoint.mcmc
     units = [block.unit for block in parameters.blocks for _ in block.labels]

@@ -6,7 +6,7 @@ from math import isfinite
 
 from covey.assess.informed import CONFLICT
 from covey.report import findings
-from covey.report.result import Result
+from covey.report.data import ResultData
 from covey.report.summary import HOW_TO_CHECK, check_line, search_line, status_line
 
 
@@ -18,7 +18,7 @@ class Answer:
     lines: list[str]
 
 
-def _sound(result: Result) -> Answer:
+def _sound(result: ResultData) -> Answer:
     question, state, lines = "Did the computation succeed?", result.checkpoint.mcmc, []
     if state:
         line = f"{len(state.starts)} chains have {result.count:,} kept draws each."
@@ -36,7 +36,7 @@ def _sound(result: Result) -> Answer:
     return Answer(question, "good", "Yes", lines)
 
 
-def _informed(result: Result) -> Answer:
+def _informed(result: ResultData) -> Answer:
     assert result.informed
     found, question = result.informed, "What did the data inform?"
     narrowed = sum(verdict.endswith("narrowed") for verdict in found.verdicts)
@@ -47,7 +47,7 @@ def _informed(result: Result) -> Answer:
     return Answer(question, tone, short, findings.informed_lines(result))
 
 
-def _fit(result: Result) -> Answer:
+def _fit(result: ResultData) -> Answer:
     flags = {flag for fit in result.fits for flag in fit.flags}
     tone, short = "good", "No fault found"
     if flags - {"noise too large", "outlier"}:
@@ -59,7 +59,7 @@ def _fit(result: Result) -> Answer:
     return Answer("Does the model fit the data?", tone, short, findings.fit_lines(result))
 
 
-def _gaussians(result: Result) -> Answer:
+def _gaussians(result: ResultData) -> Answer:
     checks, lines = result.checkpoint.checks, [check_line(result, name) for name in result.gaussians]
     verdicts = {checks[name].verdict if name in checks else "unchecked" for name in result.gaussians}
     tone, short = "mixed", "For one method"
@@ -69,14 +69,14 @@ def _gaussians(result: Result) -> Answer:
     elif verdicts == {"good"}:
         tone, short = "good", "Yes"
     elif verdicts == {"poor"}:
-        drawn = result.evidence and result.evidence.chains is not None
+        drawn = result.view and result.view.chains is not None
         tone, short = ("mixed", "No: use the MCMC draws") if drawn else ("bad", "No: run MCMC")
     return Answer("Is a Gaussian good enough?", tone, short, lines)
 
 
-def answers(result: Result) -> Iterator[Answer]:
+def answers(result: ResultData) -> Iterator[Answer]:
     yield _sound(result)
-    if result.evidence:
+    if result.view:
         for answer in (_informed(result), _fit(result)):
             unsure = replace(answer, tone="mixed", short=f"{answer.short} (provisional)")
             yield unsure if result.provisional else answer

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from covey import __version__
 from covey.errors import InputError
 from covey.job.fingerprint import MODEL, changes, fingerprint
 from covey.job.job import Job
@@ -20,6 +19,7 @@ from covey.problem.arrays import Mask
 from covey.problem.seams import Evaluator
 from covey.simulators.validation import unreproduced
 from covey.store.content import Checkpoint, Study
+from covey.version import __version__
 
 ADVICE = "Name another output, or use --overwrite to start again."
 log = logging.getLogger("covey")

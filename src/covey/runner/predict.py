@@ -44,7 +44,7 @@ class Calibration(Protocol):
     checkpoint: Checkpoint
 
     @property
-    def evidence(self) -> PosteriorView | None: ...
+    def view(self) -> PosteriorView | None: ...
     @property
     def provisional(self) -> bool: ...
     @property
@@ -91,8 +91,8 @@ def _other_advice() -> Iterator[None]:
 
 
 def _points(result: Calibration, job: Job, request: Request) -> tuple[PosteriorView, Matrix]:
-    evidence, outputs = result.evidence, job.problem.observations
-    if evidence is None:
+    view, outputs = result.view, job.problem.observations
+    if view is None:
         raise InputError(f"{request.name}: has no draws and no Gaussian yet. Continue its run first.")
     if not 0 < request.level < 1:
         raise InputError(f"level: must lie between 0 and 1, not {request.level}.")
@@ -101,13 +101,13 @@ def _points(result: Calibration, job: Job, request: Request) -> tuple[PosteriorV
         count = min(CHEAP_DRAWS if job.problem.vectorized else DRAWS, max(VALUES // outputs, 100))
     if not isinstance(count, int | np.integer) or count < FEWEST_DRAWS:
         raise InputError(f"draws: must be a whole number, and at least {FEWEST_DRAWS}, not {count}.")
-    count = int(count if evidence.chains is None else min(count, evidence.chains[0].size))
+    count = int(count if view.chains is None else min(count, view.chains[0].size))
     if count * max(outputs, job.parameters.size) > MOST_VALUES:
         raise InputError(
             f"draws: {count:,} of {outputs:,} outputs are too many to hold. Use fewer, or fewer rows."
         )
     try:
-        return evidence, evidence.sample(count)
+        return view, view.sample(count)
     except InputError as error:
         raise InputError(f"{request.name}: {error}") from None
 
@@ -138,7 +138,7 @@ def _require_new_names(given: Table, targets: list[Target]) -> None:
 
 def _outcome(
     result: Calibration,
-    evidence: PosteriorView,
+    view: PosteriorView,
     given: Table,
     targets: list[Target],
     points: Matrix,
@@ -164,8 +164,8 @@ def _outcome(
             f"posterior out. One of them: {said}."
         )
     account = f"{100 * level:g}% bands at {given.rows:,} row{'s' * (given.rows > 1)}"
-    account += f", from {total - lost:,} model runs at points of {evidence.source}."
-    return Prediction(columns, evidence.method, total, lost, account, notes, doubts)
+    account += f", from {total - lost:,} model runs at points of {view.source}."
+    return Prediction(columns, view.method, total, lost, account, notes, doubts)
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,7 @@ def prediction(result: Calibration, job: Job, world: Communicator, request: Requ
         experiment, given = find_experiment(job, request.experiment), read_inputs(request.inputs)
         alone, targets = at_new_rows(job, experiment, given)
         _require_new_names(given, targets)
-        evidence, points = _points(result, alone, request)
+        view, points = _points(result, alone, request)
     with ExitStack() as cluster:
         with world.together():
             old, new = _shares(job, alone, world, cluster, request.client)
@@ -225,7 +225,7 @@ def prediction(result: Calibration, job: Job, world: Communicator, request: Requ
             ensemble.always_share = True
             # The outputs stay on the rank that gathers them, and only the bands go to the others.
             return ensemble.once(
-                lambda run: _outcome(result, evidence, given, targets, points, _run(run, points), level)
+                lambda run: _outcome(result, view, given, targets, points, _run(run, points), level)
             )
 
 

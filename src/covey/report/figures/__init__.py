@@ -11,34 +11,34 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from covey.errors import InputError, listing, suggest
+from covey.report.data import ResultData
 from covey.report.figures import chains, covariance, fits, posterior
 from covey.report.figures.canvas import styled
 from covey.report.files import require_writable, write_whole
-from covey.report.result import Result
 
 EVERY = 10**6
 PAGE_DPI, FILE_DPI = 130, 200
 
 
 @dataclass(frozen=True)
-class Kind:
-    draw: Callable[[Result, Sequence[int]], Figure]
+class FigureKind:
+    draw: Callable[[ResultData, Sequence[int]], Figure]
     needs: str
     together: int = EVERY  # parameters, or observed columns, in one figure
     most: int = EVERY  # and in all figures of this kind
 
 
 KINDS = {
-    "informed": Kind(posterior.informed, "a posterior"),
-    "marginals": Kind(posterior.marginals, "draws or a Gaussian", 20, 120),
-    "pairs": Kind(posterior.pairs, "draws or a Gaussian, and two parameters", 7, 7),
-    "fits": Kind(fits.fits, "a posterior", 6, 120),
-    "traces": Kind(chains.traces, "chains", 12, 12),
-    "convergence": Kind(chains.convergence, "chains", 12, 12),
-    "correlations": Kind(covariance.correlations, "draws or a Gaussian, and two parameters"),
-    "uncertainty": Kind(covariance.uncertainty, "draws or a Gaussian"),
-    "eigenvalues": Kind(covariance.eigenvalues, "draws or a Gaussian, and two parameters"),
-    "eigenvectors": Kind(covariance.eigenvectors, "draws or a Gaussian, and two parameters"),
+    "informed": FigureKind(posterior.informed, "a posterior"),
+    "marginals": FigureKind(posterior.marginals, "draws or a Gaussian", 20, 120),
+    "pairs": FigureKind(posterior.pairs, "draws or a Gaussian, and two parameters", 7, 7),
+    "fits": FigureKind(fits.fits, "a posterior", 6, 120),
+    "traces": FigureKind(chains.traces, "chains", 12, 12),
+    "convergence": FigureKind(chains.convergence, "chains", 12, 12),
+    "correlations": FigureKind(covariance.correlations, "draws or a Gaussian, and two parameters"),
+    "uncertainty": FigureKind(covariance.uncertainty, "draws or a Gaussian"),
+    "eigenvalues": FigureKind(covariance.eigenvalues, "draws or a Gaussian, and two parameters"),
+    "eigenvectors": FigureKind(covariance.eigenvectors, "draws or a Gaussian, and two parameters"),
 }
 
 
@@ -52,10 +52,10 @@ class Plate:
     figure: Figure
 
 
-def available(result: Result) -> list[str]:
+def available(result: ResultData) -> list[str]:
     spread = bool(result.gaussians or result.statistics)
     has = {
-        "a posterior": result.evidence is not None,
+        "a posterior": result.view is not None,
         "chains": result.checkpoint.mcmc is not None,
         "draws or a Gaussian": spread,
         "draws or a Gaussian, and two parameters": spread and len(result.parameters) > 1,
@@ -63,7 +63,7 @@ def available(result: Result) -> list[str]:
     return [name for name, kind in KINDS.items() if has[kind.needs]]
 
 
-def _most_correlated(result: Result) -> list[int]:
+def _most_correlated(result: ResultData) -> list[int]:
     """Whole pairs, the closest first."""
     matrix = list(result.covariances.values())[-1]
     strength = np.nan_to_num(np.triu(matrix**2 / np.outer(matrix.diagonal(), matrix.diagonal()), 1))
@@ -71,7 +71,7 @@ def _most_correlated(result: Result) -> list[int]:
     return list(dict.fromkeys(np.column_stack(np.divmod(closest, len(matrix))).ravel().tolist()))
 
 
-def _selection(result: Result, name: str) -> list[int]:
+def _selection(result: ResultData, name: str) -> list[int]:
     """Everything if it fits, and otherwise what most needs a look."""
     most, ranked = KINDS[name].most, list(range(len(result.parameters)))
     if name == "fits":
@@ -88,7 +88,7 @@ def _selection(result: Result, name: str) -> list[int]:
     return sorted(ranked[:most])
 
 
-def _named(result: Result, name: str, only: Sequence[str]) -> list[int]:
+def _named(result: ResultData, name: str, only: Sequence[str]) -> list[int]:
     known: dict[str, list[int]] = {}
     if name == "fits":
         for index, term in enumerate(result.problem.terms):
@@ -103,7 +103,7 @@ def _named(result: Result, name: str, only: Sequence[str]) -> list[int]:
     return list(dict.fromkeys(index for word in only for index in known[word]))
 
 
-def figure(result: Result, name: str, only: Sequence[str] | None = None) -> Figure:
+def figure(result: ResultData, name: str, only: Sequence[str] | None = None) -> Figure:
     if name not in KINDS:
         raise InputError(f'there is no figure "{name}". There are {listing(KINDS)}.{suggest(name, KINDS)}')
     if name not in available(result):
@@ -112,7 +112,7 @@ def figure(result: Result, name: str, only: Sequence[str] | None = None) -> Figu
         return KINDS[name].draw(result, _named(result, name, only) if only else _selection(result, name))
 
 
-def plates(result: Result) -> Iterator[Plate]:
+def plates(result: ResultData) -> Iterator[Plate]:
     """One at a time, as each holds megabytes."""
     for name in available(result):
         with styled():
@@ -152,6 +152,6 @@ def save(plate: Plate, folder: Path, form: str) -> Path:
     return path
 
 
-def save_figures(result: Result, folder: Path, form: str) -> list[Path]:
+def save_figures(result: ResultData, folder: Path, form: str) -> list[Path]:
     prepare_folder(folder, form)
     return [save(plate, folder, form) for plate in plates(result)]

@@ -11,8 +11,8 @@ from matplotlib.ticker import EngFormatter
 
 from covey.assess.view import spaced
 from covey.problem.arrays import Array, Matrix, Vector
+from covey.report.data import ResultData
 from covey.report.figures.canvas import INK, MOST_VECTORS, PRIOR, grid, legend, text
-from covey.report.result import Result
 from covey.report.summary import labels
 
 MOST_CHAINS = 16
@@ -20,7 +20,7 @@ KEPT_SHOWN = 400
 SHADES = ("#fbe3d6", "#fdf3c8", "#dcebf7", "#e4f2dc")
 
 
-def _paths(result: Result, chosen: Sequence[int]) -> tuple[Vector, Array]:
+def _paths(result: ResultData, chosen: Sequence[int]) -> tuple[Vector, Array]:
     """The steps, and (parameter, chain, step): the start, the stored warm-up, and some kept draws."""
     samples, state, settings = result.checkpoint.samples, result.checkpoint.mcmc, result.checkpoint.settings
     assert state and settings
@@ -44,7 +44,7 @@ def _lines(axes: Axes, steps: Vector, chains: Matrix, width: float) -> None:
     axes.autoscale_view()
 
 
-def _phases(result: Result, axes: Axes) -> None:
+def _phases(result: ResultData, axes: Axes) -> None:
     samples = result.checkpoint.samples
     kinds = list(dict.fromkeys(name for name, _ in samples.phases))
     ends = [*(first for _, first in samples.phases[1:]), samples.warmed]
@@ -54,7 +54,7 @@ def _phases(result: Result, axes: Axes) -> None:
         axes.axvline(samples.warmed, color=INK, lw=0.9, ls="--", label="kept draws begin")
 
 
-def traces(result: Result, chosen: Sequence[int]) -> Figure:
+def traces(result: ResultData, chosen: Sequence[int]) -> Figure:
     steps, paths = _paths(result, chosen)
     figure, panels = grid(len(chosen), 2, 1.25)
     names, kept = labels(result), steps > result.checkpoint.samples.warmed
@@ -68,7 +68,7 @@ def traces(result: Result, chosen: Sequence[int]) -> Figure:
     return legend(figure)
 
 
-def convergence(result: Result, chosen: Sequence[int]) -> Figure:
+def convergence(result: ResultData, chosen: Sequence[int]) -> Figure:
     steps, paths = _paths(result, chosen)
     figure, panels = grid(len(chosen), 3, 1.4)
     names, ticks = labels(result), [0, *10 ** np.arange(int(np.log10(max(steps[-1], 1))) + 1)]

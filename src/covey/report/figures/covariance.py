@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from covey.assess.view import METHODS
 from covey.methods.laplace.analysis import Analysis, analyse
 from covey.problem.arrays import Vector
+from covey.report.data import ResultData
 from covey.report.figures import canvas
 from covey.report.figures.canvas import COLOURS, WIDTH, grid, legend, name_ticks, panel, sheet
-from covey.report.result import Result
 
 MOST_BARS = 24  # groups of them
 MOST_NUMBERS = 8  # parameters, for each correlation to be written out
@@ -20,7 +20,7 @@ VECTORS = 4
 MARKS = {"mcmc": "o", "vbayes": "^", "sqp": "x"}
 
 
-def _analyses(result: Result) -> dict[str, Analysis]:
+def _analyses(result: ResultData) -> dict[str, Analysis]:
     return {name: analyse(result.problem.parameters, matrix) for name, matrix in result.covariances.items()}
 
 
@@ -50,7 +50,7 @@ def _logarithmic(axes: Axes, values: Mapping[str, Vector], ratio: float) -> bool
     return wide
 
 
-def correlations(result: Result, chosen: Sequence[int]) -> Figure:
+def correlations(result: ResultData, chosen: Sequence[int]) -> Figure:
     analyses, names = _analyses(result), [result.parameters[i] for i in chosen]
     room = canvas.room_for(names)
     side = min((WIDTH - room - 0.8) / len(analyses) - 0.15, 6.0, 1.5 + 0.45 * len(names))
@@ -73,7 +73,7 @@ def correlations(result: Result, chosen: Sequence[int]) -> Figure:
     return figure
 
 
-def uncertainty(result: Result, chosen: Sequence[int]) -> Figure:
+def uncertainty(result: ResultData, chosen: Sequence[int]) -> Figure:
     names = [result.parameters[i] for i in chosen]
     figure, axes = canvas.strip(names)
     values = {name: 100 * each.relative_sd[list(chosen)] for name, each in _analyses(result).items()}
@@ -82,7 +82,7 @@ def uncertainty(result: Result, chosen: Sequence[int]) -> Figure:
     return legend(figure)
 
 
-def eigenvalues(result: Result, chosen: Sequence[int]) -> Figure:
+def eigenvalues(result: ResultData, chosen: Sequence[int]) -> Figure:
     figure, (axes,) = grid(1, 1, 2.0, left=0.9)
     values = {name: analysis.eigenvalues for name, analysis in _analyses(result).items()}
     _by_method(axes, values, first=1, bars=not _logarithmic(axes, values, 20))
@@ -91,7 +91,7 @@ def eigenvalues(result: Result, chosen: Sequence[int]) -> Figure:
     return legend(figure)
 
 
-def eigenvectors(result: Result, chosen: Sequence[int]) -> Figure:
+def eigenvectors(result: ResultData, chosen: Sequence[int]) -> Figure:
     analyses, names = _analyses(result), [result.parameters[i] for i in chosen]
     figure, panels = grid(min(VECTORS, len(result.parameters)), 2, 1.3, below=canvas.room_for(names))
     for rank, axes in enumerate(panels):

@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from covey.assess import bands
-from covey.assess.fit import Fit, inputs_of
+from covey.assess.fit import FitCheck, inputs_of
 from covey.assess.view import METHODS, PosteriorView, spaced
 from covey.problem.arrays import Indices, Matrix, Vector
 from covey.problem.noise import Term
+from covey.report.data import ResultData
 from covey.report.figures import canvas
 from covey.report.figures.canvas import COLOURS, DASHES, FAINT, INK, MOST_VECTORS, PRIOR, panel, text
 from covey.report.findings import fit_name, flag_words
-from covey.report.result import Result
 
 LEVEL = 0.9
 MOST_ROWS, BAND_ROWS, BAR_ROWS = 2000, 200, 150
@@ -52,16 +52,16 @@ def _band(
         axes.vlines(view.x[rows], *band, color=colour, alpha=alpha, lw=width, label=label)
 
 
-def _others(result: Result, evidence: PosteriorView) -> list[tuple[str, str, str, Vector, Vector]]:
+def _others(result: ResultData, posterior: PosteriorView) -> list[tuple[str, str, str, Vector, Vector]]:
     """Further single fits: the label, colour and dashes, the point and its outputs."""
     checkpoint, problem = result.checkpoint, result.problem
     found = [
         (METHODS[name], COLOURS[name], DASHES[name], gaussian.mode, gaussian.outputs)
         for name, gaussian in result.gaussians.items()
-        if name != evidence.method
+        if name != posterior.method
     ]
-    if evidence.marked is not None:
-        points, outputs = np.split(evidence.marked, [problem.parameters.size], axis=1)
+    if posterior.marked is not None:
+        points, outputs = np.split(posterior.marked, [problem.parameters.size], axis=1)
         best = problem.log_posterior(points, outputs).argmax()
         found.append(("best stored draw", INK, ":", points[best], outputs[best]))
     start = problem.parameters.start
@@ -72,13 +72,13 @@ def _others(result: Result, evidence: PosteriorView) -> list[tuple[str, str, str
     return found
 
 
-def _posterior(evidence: PosteriorView, view: _View, upper: Axes, lower: Axes) -> None:
+def _posterior(posterior: PosteriorView, view: _View, upper: Axes, lower: Axes) -> None:
     term, colour, rows = (
         view.term,
-        COLOURS[evidence.method],
+        COLOURS[posterior.method],
         view.some(BAND_ROWS if view.curve else MOST_ROWS),
     )
-    points, outputs = evidence.fitted(term, DRAWS, rows)
+    points, outputs = posterior.fitted(term, DRAWS, rows)
     curves = term.centre(points, outputs)
     credible = bands.ends(curves, LEVEL)
     predictive = bands.predictive(term, points, outputs, term.sd[rows], LEVEL, replicates=REPLICATES)
@@ -90,7 +90,7 @@ def _posterior(evidence: PosteriorView, view: _View, upper: Axes, lower: Axes) -
         drawn = LineCollection(lines, colors=colour, linewidths=0.4, alpha=0.25, label=f"{len(lines)} draws")
         drawn.set_rasterized(len(lines) * len(rows) > MOST_VECTORS)
         upper.add_collection(drawn, autolim=False)
-    label = METHODS[evidence.method] + (" mode" if evidence.chains is None else " mean")
+    label = METHODS[posterior.method] + (" mode" if posterior.chains is None else " mean")
     upper.plot(view.x[rows], view.centre[rows], "-" if view.curve else "_", color=colour, lw=1.2, label=label)
 
 
@@ -101,7 +101,7 @@ def _standardised(view: _View, values: Matrix, rows: Indices | slice) -> Matrix:
     return np.asarray(gap / (term.sd[rows] * term.level(view.point)))
 
 
-def _data(view: _View, fit: Fit, upper: Axes, lower: Axes) -> None:
+def _data(view: _View, fit: FitCheck, upper: Axes, lower: Axes) -> None:
     term, count = view.term, len(view.x)
     rows = np.union1d(view.some(MOST_ROWS), np.searchsorted(term.rows, [fit.worst_row]))
     residuals = _standardised(view, term.observed, slice(None))
@@ -122,9 +122,11 @@ def _data(view: _View, fit: Fit, upper: Axes, lower: Axes) -> None:
     lower.axhline(0, color=FAINT, lw=0.6, zorder=1)
 
 
-def _view(result: Result, evidence: PosteriorView, term: Term, fit: Fit, upper: Axes, lower: Axes) -> _View:
+def _view(
+    result: ResultData, posterior: PosteriorView, term: Term, fit: FitCheck, upper: Axes, lower: Axes
+) -> _View:
     """Also sets the scales, and names the axes."""
-    inputs = inputs_of(evidence, term, result.contents.tables)
+    inputs = inputs_of(posterior, term, result.contents.tables)
     along = next((each for each in inputs if "pattern" in fit.flags and each.column == fit.along), inputs[0])
     x, curve = along.values, along.curve
     if term.log_scale:
@@ -147,26 +149,26 @@ def _view(result: Result, evidence: PosteriorView, term: Term, fit: Fit, upper: 
             lower.set_xticks(x, [text(str(word), room) for word in table[words][term.rows]])
             lower.set_xlabel(text(words))
             curve = False
-    point = evidence.centre
-    centre = term.centre(point, evidence.mean_outputs(term))
+    point = posterior.centre
+    centre = term.centre(point, posterior.mean_outputs(term))
     return _View(term, x, np.argsort(x, kind="stable"), curve, point, centre)
 
 
-def fits(result: Result, chosen: Sequence[int]) -> Figure:
+def fits(result: ResultData, chosen: Sequence[int]) -> Figure:
     """`chosen` counts the observed columns of all experiments."""
-    evidence, columns = result.evidence, min(2, len(chosen))
-    assert evidence
+    posterior, columns = result.view, min(2, len(chosen))
+    assert posterior
     tall = 2.9 if len(chosen) == 1 else 1.8
     pitch, step = canvas.WIDTH / columns, tall + 1.7
-    figure, others = canvas.sheet(ceil(len(chosen) / columns) * step), _others(result, evidence)
+    figure, others = canvas.sheet(ceil(len(chosen) / columns) * step), _others(result, posterior)
     for place, index in enumerate(chosen):
         term, fit = result.problem.terms[index], result.fits[index]
         left, top = 0.85 + place % columns * pitch, 0.25 + place // columns * step
         upper = panel(figure, left, top, pitch - 1.05, tall)
         lower = panel(figure, left, top + tall + 0.1, pitch - 1.05, 0.8, sharex=upper)
-        view = _view(result, evidence, term, fit, upper, lower)
+        view = _view(result, posterior, term, fit, upper, lower)
         _data(view, fit, upper, lower)
-        _posterior(evidence, view, upper, lower)
+        _posterior(posterior, view, upper, lower)
         upper.set_ylim(upper.get_ylim())  # the other fits may lie far off
         rows = view.some(BAND_ROWS)
         for label, colour, dashes, point, outputs in others if view.curve else ():

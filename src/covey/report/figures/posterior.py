@@ -12,9 +12,9 @@ from covey.assess.view import METHODS, spaced
 from covey.assess.widths import effective
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.priors import Prior
+from covey.report.data import ResultData
 from covey.report.figures import canvas
 from covey.report.figures.canvas import COLOURS, DASHES, FAINT, PRIOR, grid, legend, panel, text
-from covey.report.result import Result
 from covey.report.summary import labels
 
 HISTOGRAM_DRAWS, SCATTER_DRAWS = 40_000, 1500
@@ -27,7 +27,7 @@ KINDS = {
 }
 
 
-def informed(result: Result, chosen: Sequence[int]) -> Figure:
+def informed(result: ResultData, chosen: Sequence[int]) -> Figure:
     assert result.informed
     names, widths = [result.parameters[i] for i in chosen], result.informed.width[list(chosen)]
     verdicts = np.array(result.informed.verdicts)[list(chosen)]
@@ -45,19 +45,19 @@ def informed(result: Result, chosen: Sequence[int]) -> Figure:
     return legend(figure)
 
 
-def _draws(result: Result, index: int, most: int) -> Vector:
+def _draws(result: ResultData, index: int, most: int) -> Vector:
     column = result.contents.draws[index].ravel()
     return np.asarray(column[spaced(len(column), most)])
 
 
-def _normals(result: Result, index: int) -> dict[str, tuple[float, float]]:
+def _normals(result: ResultData, index: int) -> dict[str, tuple[float, float]]:
     found = {
         name: (g.mode[index], np.sqrt(g.covariance[index, index])) for name, g in result.gaussians.items()
     }
     return {name: (mode, sd) for name, (mode, sd) in found.items() if 0 < sd < np.inf}
 
 
-def _window(result: Result, index: int) -> tuple[float, float]:
+def _window(result: ResultData, index: int) -> tuple[float, float]:
     """The range of the posterior: of the draws, with some room for each Gaussian."""
     prior = result.problem.parameters.priors[index]
     ends = [mode + side * 3.5 * sd for mode, sd in _normals(result, index).values() for side in (-1, 1)]
@@ -73,7 +73,7 @@ def _window(result: Result, index: int) -> tuple[float, float]:
     return max(low, prior.lower), min(high, prior.upper)
 
 
-def _marginal(result: Result, axes: Axes, index: int) -> None:
+def _marginal(result: ResultData, axes: Axes, index: int) -> None:
     low, high = _window(result, index)
     prior, top = effective(result.problem.parameters.priors[index]), 0.0
     if result.count:
@@ -97,7 +97,7 @@ def _marginal(result: Result, axes: Axes, index: int) -> None:
     axes.spines["left"].set_visible(False)
 
 
-def marginals(result: Result, chosen: Sequence[int]) -> Figure:
+def marginals(result: ResultData, chosen: Sequence[int]) -> Figure:
     columns = 3 if len(chosen) < 10 else 4
     figure, panels = grid(len(chosen), columns, 1.4 if columns == 3 else 0.95, left=0.3, below=0.35)
     names = labels(result)
@@ -113,7 +113,7 @@ def _ellipse(centre: Vector, covariance: Matrix) -> Matrix:
     return np.asarray(centre[:, None] + ELLIPSE * sd[:, None] * np.cos([turn, turn + lag]))
 
 
-def _pair(result: Result, axes: Axes, pair: list[int]) -> None:
+def _pair(result: ResultData, axes: Axes, pair: list[int]) -> None:
     if result.count:
         x, y = (_draws(result, index, SCATTER_DRAWS) for index in pair)
         axes.plot(x, y, ".", color=COLOURS["mcmc"], ms=2.5, mew=0, alpha=0.3, rasterized=True)
@@ -123,7 +123,7 @@ def _pair(result: Result, axes: Axes, pair: list[int]) -> None:
         axes.plot(*outline, DASHES[name], color=COLOURS[name], lw=1.2)
 
 
-def pairs(result: Result, chosen: Sequence[int]) -> Figure:
+def pairs(result: ResultData, chosen: Sequence[int]) -> Figure:
     count, names = len(chosen), labels(result)
     pitch = min(2.6, (canvas.WIDTH - 1.1) / count)
     figure = canvas.sheet(count * pitch + 0.9, max(count * pitch + 1.1, 5.0))
