@@ -1,7 +1,7 @@
 """Tables of data, from files as people save them or from memory."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from covey.job.tables.cells import Fault, Kind, decimal_mark, first_fault, kind,
 from covey.job.tables.layout import Layout, find_layout
 from covey.job.tables.source import Source, check_size, read_source
 from covey.job.tables.split import SPACES
+from covey.job.tables.typed import TypedFile, spelling
 from covey.problem.arrays import Indices, Matrix, Vector
 
 Columns = Mapping[str, str] | Sequence[str] | None
@@ -33,6 +34,7 @@ class Table:
     lines: Indices | None = None  # of each row in its file
     faults: dict[str, Fault] = field(default_factory=dict)
     header_line: int | None = None  # known if there was more than one line to choose from
+    typed: dict[str, NDArray[np.str_] | tuple[TypedFile, int]] = field(default_factory=dict)  # for `text`
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -61,6 +63,30 @@ class Table:
             raise self._refusal(name, first_fault(values.tolist()))
         return values
 
+    def text(self, name: str) -> NDArray[np.str_]:
+        """Any column as it was typed, so that the label 007 is not 7.0. Decimal marks become points."""
+        values, typed = self.columns.get(name), self.typed.get(name)
+        if isinstance(typed, tuple) and self.lines is not None:
+            typed = typed[0].cells(typed[1], self.lines)
+        if not isinstance(typed, np.ndarray):
+            return spelling(self.column(name))
+        return typed if values is None else spelling(values, typed)
+
+    def take(self, rows: Indices) -> "Table":
+        """These rows alone."""
+        place = {int(row): i for i, row in enumerate(rows)} if self.faults else {}
+        return replace(
+            self,
+            rows=len(rows),
+            columns={name: values[rows] for name, values in self.columns.items()},
+            lines=None if self.lines is None else self.lines[rows],
+            faults={
+                name: fault if fault.row is None else fault._replace(row=place.get(fault.row))
+                for name, fault in self.faults.items()
+            },
+            typed={name: t if isinstance(t, tuple) else t[rows] for name, t in self.typed.items()},
+        )
+
     def _refusal(self, name: str, fault: Fault) -> InputError:
         place = self.name if fault.row is None else self.place(fault.row)
         return InputError(f'{place}, column "{name}": {fault.cause}.')
@@ -73,7 +99,10 @@ def read_table(path: Path, columns: Columns = None) -> Table:
     layout, found = _parse(source, given)
     header = layout.header.number if layout.header and layout.titled else None
     renames = columns if isinstance(columns, Mapping) else {}
-    return _table(source.name, len(layout.rows.lines), found, renames, np.array(layout.rows.numbers), header)
+    names = _names(layout, given)
+    file = TypedFile.of(layout.rows, len(names), layout.header.text if layout.header else "")
+    table = _table(source.name, len(layout.rows.lines), found, renames, file.numbers, header)
+    return _with_typed(table, [(name, (file, i)) for i, name in enumerate(names)], renames)
 
 
 def read_matrix(path: Path) -> Matrix:
@@ -108,7 +137,22 @@ def table_from(data: Mapping[str, ArrayLike] | Any, name: str, columns: Columns 
         raise InputError(f"{name} has no rows.")
     check_size(name, rows, len(arrays))
     found = [(key, _from_memory(array)) for key, array in arrays]
-    return _table(name, rows, found, columns if isinstance(columns, Mapping) else {})
+    renames = columns if isinstance(columns, Mapping) else {}
+    typed = [
+        (key, array.astype(str))
+        for (key, array), (_, column) in zip(arrays, found, strict=True)
+        if array.dtype.kind in "iuOU" and (isinstance(column, Fault) or column.dtype.kind == "f")
+    ]
+    return _with_typed(_table(name, rows, found, renames), typed, renames)
+
+
+def _with_typed(table: Table, typed: list[tuple[str, Any]], renames: Mapping[str, str]) -> Table:
+    by_old = dict(typed)
+    olds = {name: renames.get(name, name) for name in table.names}
+    single = {name for name in olds if name not in table.faults or table.faults[name].row is not None}
+    return replace(
+        table, typed={new: by_old[old] for new, old in olds.items() if old in by_old and new in single}
+    )
 
 
 def _as_array(values: Any, place: str) -> NDArray[Any]:
