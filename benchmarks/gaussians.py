@@ -48,8 +48,9 @@ class Residuals:
             x = dict(experiment.table.columns)
             [(name, noise)] = keys["experiments"][experiment.name]["observe"].items()
             sd = noise.get("sd") or noise["relative"] * abs(x[name])
-            assert callable(experiment.model)
-            self.terms.append((experiment.model, dict(experiment.constants), x, x[name], sd))
+            model = job.simulator_of(experiment).model
+            assert callable(model)
+            self.terms.append((model, dict(experiment.constants), x, x[name], sd))
         self.points: set[bytes] = set()
 
     def __call__(self, scaled: Vector) -> Vector:

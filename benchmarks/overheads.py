@@ -34,7 +34,7 @@ POINT = np.array([[0.1]])
 def experiment(folder, **keys):
     parameters = {"a": {"prior": "normal", "mean": 0, "sd": 1}}
     keys |= {"data": DATA, "observe": {"y": {"sd": 1.0}}}
-    return covey.Job("job", folder, parameters=parameters, experiments={"e": keys}).experiments[0]
+    return covey.Job("job", folder, parameters=parameters, experiments={"e": keys}).simulators[0]
 
 
 def medians(*calls):

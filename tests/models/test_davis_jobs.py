@@ -15,7 +15,7 @@ PLAN = ROOT / "jobs" / "davis_pbx9501_paper_plan.toml"
 
 
 def outputs(job, points):
-    return np.hstack([FunctionModel(experiment)(points).outputs for experiment in job.experiments])
+    return np.hstack([FunctionModel(simulator)(points).outputs for simulator in job.simulators])
 
 
 @pytest.fixture(scope="module")
@@ -83,4 +83,4 @@ def test_the_jobs_say_synthetic_and_declare_nan_infeasible(path):
     for experiment in job.experiments:
         assert "synthetic" in experiment.name
         assert "synthetic" in experiment.table.name
-        assert experiment.nan_is_infeasible
+        assert job.simulator_of(experiment).nan_is_infeasible

@@ -14,10 +14,10 @@ LINE = "printf 'y\\n{{ a }}\\n{{ a }}\\n{{ a }}\\n' > out.csv"  # shell that ans
 
 
 def experiment(folder=".", parameters=None, **keys):
-    """One experiment, by default with a parameter "a" and three rows of x and y."""
+    """The simulator of one experiment, by default with a parameter "a" and three rows of x and y."""
     keys = {"data": {"x": X, "y": X}, "observe": {"y": {"sd": 1.0}}, **keys}
     job = Job("job.toml", folder, parameters=parameters or {"a": NORMAL}, experiments={"e": keys})
-    return job.experiments[0]
+    return job.simulators[0]
 
 
 def shell(script, folder=".", **keys):

@@ -107,7 +107,7 @@ def test_a_signal_abandons_the_runs_on_dask(tmp_path):
 def test_the_example_s_program_is_the_davis_model(build):
     program, python = (covey.load_job(ROOT / f"jobs/davis_{name}.toml") for name in ("program", "pbx9501"))
     point = np.array([[2.25, 3.1, 0.21, 0.83, 0.0011, 0.38]])
-    for ours, theirs in zip(program.experiments, python.experiments, strict=True):
+    for ours, theirs in zip(program.simulators, python.simulators, strict=True):
         np.testing.assert_allclose(
             build(ours)(point).outputs, build(theirs)(point).outputs, rtol=5e-6, equal_nan=False
         )

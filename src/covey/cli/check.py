@@ -30,9 +30,11 @@ def _what_was_read(job: Job) -> list[str]:
             f"{experiment.name}: {data.rows:,} rows of {data.name}, with columns {', '.join(data.names)}."
         )
         lines.append(f"  Observed: {observed}.")
-        lines += [
-            f"  {note}" for note in (experiment.model.notes if isinstance(experiment.model, Program) else ())
-        ]
+        simulator = job.simulator_of(experiment)
+        if experiment is not simulator.experiments[0]:
+            lines.append(f"  It shares each run of {simulator.name} with {simulator.experiments[0].name}.")
+        elif isinstance(simulator.model, Program):
+            lines += [f"  {note}" for note in simulator.model.notes]
     return lines
 
 
@@ -71,7 +73,7 @@ def main(arguments: Namespace) -> int:
         "",
         *_what_was_read(job),
         "",
-        *_costs(job, ensemble.pace * len(job.experiments)),
+        *_costs(job, ensemble.pace * len(job.simulators)),
         sep="\n",
     )
     return 0

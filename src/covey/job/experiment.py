@@ -1,32 +1,23 @@
-"""What a job says about one experiment's model: all that an evaluator needs to run it."""
+"""One table of observations, and how it is picked out of a simulator's outputs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from covey.job.program import Program
-from covey.job.snapshot import Source
+from covey.job.reading import Reading
 from covey.job.tables.table import Table
 from covey.problem.arrays import Indices, Vector
 
-Function = Callable[[Any, Any], Any]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Experiment:
     name: str
     place: str  # begins each message, as in "job.toml: experiments.film"
     table: Table
-    model: Function | Program
-    free: Mapping[str, int | slice]  # the parameters that it is handed, and where they lie in a point
-    constants: Mapping[str, float | Vector]  # the fixed values that it is handed
     observed: Mapping[str, Indices]  # for each observed column, in output order, the rows observed
-    vectorized: bool = False
-    nan_is_infeasible: bool = False
-    timeout: float | None = None
-    retries: int = 0
-    source: str = field(default="", repr=False)  # a digest of the model's code
-    files: tuple[Source, ...] = field(default=(), repr=False)  # that code, if the job itself imported it
+    first: int  # where its observations begin among the problem's
+    constants: Mapping[str, float | Vector]  # the fixed values in its scope
+    reading: Reading | None = None  # of a program's result
+    source: str = field(default="", repr=False)  # a digest of its model's code, and of how that is read
 
     @property
     def observations(self) -> int:

@@ -1,51 +1,37 @@
 """The parts of a job that define its posterior, so that a change can be refused by name."""
 
 from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
-
-from covey.job.functions import digest
+from covey.job.functions import digest_of
 from covey.job.job import Job
 
 MODEL = ".model"  # the ending of the parts that `--same-model` may excuse
-
-
-def _of(*values: Any) -> str:
-    def content(value: Any) -> bytes:
-        if isinstance(value, np.ndarray):
-            if value.dtype.kind != "f":
-                return "\0".join(map(str, value.tolist())).encode()
-            return np.where(np.isnan(value), np.nan, value + 0.0).tobytes()
-        return repr(value).encode()
-
-    return digest(*map(content, values))
 
 
 def fingerprint(job: Job) -> dict[str, str]:
     """Only numbers and code count: not paths, units, starts, or how a table was saved."""
     parameters = job.parameters
     parts = {
-        "the order of the parameters": _of(*parameters.labels),
-        "the order of the observations": _of(*((t.experiment, t.column) for t in job.problem.terms)),
-        "correlations": _of(parameters.correlation),
+        "the order of the parameters": digest_of(*parameters.labels),
+        "the order of the observations": digest_of(*((t.experiment, t.column) for t in job.problem.terms)),
+        "correlations": digest_of(parameters.correlation),
     }
     for block in parameters.blocks:
         priors = [(p.family, *map(float, (*p.arguments, p.lower, p.upper))) for p in block.priors]
-        parts[f"parameters.{block.name} (its prior)"] = _of(*priors)
-    parts |= {f"parameters.{name} (its value)": _of(value) for name, value in job.fixed.items()}
+        parts[f"parameters.{block.name} (its prior)"] = digest_of(*priors)
+    parts |= {f"parameters.{name} (its value)": digest_of(value) for name, value in job.fixed.items()}
     for experiment in job.experiments:
-        place = f"experiments.{experiment.name}"
+        place, simulator = f"experiments.{experiment.name}", job.simulator_of(experiment)
         for name, values in experiment.table.columns.items():
-            parts[f'{place}.data (column "{name}")'] = _of(values)
+            parts[f'{place}.data (column "{name}")'] = digest_of(values)
         for name in experiment.constants.keys() - job.fixed.keys():
-            parts[f"{place}.constants.{name}"] = _of(experiment.constants[name])
-        parts[f"{place}.uses"] = _of(*experiment.free)
-        parts[f"{place}.nan"] = _of(experiment.nan_is_infeasible)
+            parts[f"{place}.constants.{name}"] = digest_of(experiment.constants[name])
+        parts[f"{place}.uses"] = digest_of(*simulator.free)
+        parts[f"{place}.nan"] = digest_of(simulator.nan_is_infeasible)
         parts[place + MODEL] = experiment.source
     for term in job.problem.terms:
         links = (term.log_scale, term.levels, term.offset, term.gain, term.df, term.df_parameter)
-        parts[f"experiments.{term.experiment}.observe.{term.column} (its noise)"] = _of(
+        parts[f"experiments.{term.experiment}.observe.{term.column} (its noise)"] = digest_of(
             term.sd, term.correlation, *links
         )
     return parts

@@ -5,16 +5,19 @@ import importlib
 import inspect
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from covey.errors import InputError, suggest
 from covey.job import neighbours
-from covey.job.experiment import Function
 from covey.job.snapshot import Source, sources_of
+
+Function = Callable[[Any, Any], Any]
 
 FILE_MODULE = "covey_model_"  # begins the module name of each model file
 # Neighbours that an earlier job imported. The next job reads them again, as they may have been edited.
@@ -23,6 +26,19 @@ _IMPORTED: set[str] = set()
 
 def digest(*parts: bytes) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+def digest_of(*values: Any) -> str:
+    """Of arrays by their values, and of anything else by its `repr`."""
+
+    def content(value: Any) -> bytes:
+        if isinstance(value, np.ndarray):
+            if value.dtype.kind != "f":
+                return "\0".join(map(str, value.tolist())).encode()
+            return np.where(np.isnan(value), np.nan, value + 0.0).tobytes()
+        return repr(value).encode()
+
+    return digest(*map(content, values))
 
 
 def explain(error: BaseException) -> str:
@@ -46,7 +62,7 @@ class Loader:
     """Imports each of a job's model files once, as they are on disk now."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._modules: dict[str, tuple[ModuleType, tuple[Source, ...]]] = {}
         self._later: dict[str, Path] = {}  # neighbours that a model imports only as it runs
         self.neighbours: list[tuple[str, Path]] = []
@@ -74,10 +90,10 @@ class Loader:
         return found, digest(code.encode(), name.encode()), files
 
     def _import(self, where: str) -> tuple[ModuleType, tuple[Source, ...]]:
-        path = self._folder / where if where.endswith(".py") else None
+        path = self.folder / where if where.endswith(".py") else None
         if path is not None and not path.is_file():
             raise InputError(f"there is no file {path}.")
-        folder = self._folder if path is None else path.parent
+        folder = self.folder if path is None else path.parent
         near = neighbours.find(folder, [] if path else [where.split(".")[0]], [path] if path else [])
         with neighbours.importing_from(folder):
             neighbours.claim(near)

@@ -8,15 +8,16 @@ from typing import Any, get_args
 
 import numpy as np
 
-from covey.errors import InputError, suggest
-from covey.job.experiment import Experiment, Function
+from covey.errors import InputError
+from covey.job.experiment import Experiment
 from covey.job.functions import Loader
 from covey.job.keys import validate
 from covey.job.observations import Observer, at, positive_names
 from covey.job.parameters import check_name, read_parameters
-from covey.job.program import Program, ProgramKeys, load_program
 from covey.job.schema import ExperimentKeys, JobKeys, Method
 from covey.job.settings import default_chains, read_settings, seconds
+from covey.job.simulator import Simulator, share
+from covey.job.simulator_keys import SimulatorLoader, resolved
 from covey.job.tables.table import Table, read_table, table_from
 from covey.methods.mcmc.state import Settings
 from covey.problem.noise import Term
@@ -25,7 +26,7 @@ from covey.problem.posterior import Problem
 
 def _plain(value: Any, path: tuple[str, ...] = ()) -> Any:
     """A Python caller's tuples, paths and NumPy values, as TOML would give them."""
-    if len(path) == 3 and path[0] == "experiments" and path[2] in ("data", "model"):
+    if len(path) == 3 and path[0] in ("experiments", "simulators") and path[2] in ("data", "model"):
         return value
     if isinstance(value, Mapping):
         return {key: _plain(item, (*path, key)) for key, item in value.items()}
@@ -47,7 +48,7 @@ class Job:
         self.name = name
         self.folder = Path(folder).absolute()
         self.text = ""  # of the job file, if there is one
-        self.keys = validate(JobKeys, _plain(keys), name)
+        self.keys = resolved(validate(JobKeys, _plain(keys), name), name)
         self.methods = [method for method in get_args(Method) if method in self.keys.methods]
         self.max_time = seconds(self.keys.max_time, f"{name}: max_time")
         if not self.keys.experiments:
@@ -61,11 +62,21 @@ class Job:
             self.keys.parameters, self.keys.correlations, positive, name
         )
         self._terms: list[Term] = []
-        loader = Loader(self.folder)
-        self.experiments = [self._experiment(*item, loader) for item in self.keys.experiments.items()]
-        self.neighbours = dict(loader.neighbours)  # modules beside the models
+        loader = SimulatorLoader(name, Loader(self.folder), frozenset(positive))
+        self.simulators = share([self._simulator(*item, loader) for item in self.keys.experiments.items()])
+        self.neighbours = dict(loader.loader.neighbours)  # modules beside the models
         self.problem = self._problem()
         self.settings(seed=0, chains=default_chains(self.keys.mcmc, ranks=1))
+
+    @property
+    def experiments(self) -> list[Experiment]:
+        """In the order of the problem's outputs."""
+        return sorted(
+            (e for simulator in self.simulators for e in simulator.experiments), key=lambda e: e.first
+        )
+
+    def simulator_of(self, experiment: Experiment) -> Simulator:
+        return next(simulator for simulator in self.simulators if experiment in simulator.experiments)
 
     def settings(self, seed: int, chains: int) -> Settings:
         return read_settings(self.keys.mcmc, self.problem, seed, chains, f"{self.name}: mcmc")
@@ -77,7 +88,8 @@ class Job:
             raise InputError("must be a file's name, or a table of named columns.")
         return table_from(keys.data, f'the data of "{name}"', keys.columns)
 
-    def _experiment(self, name: str, keys: ExperimentKeys, loader: Loader) -> Experiment:
+    def _simulator(self, name: str, keys: ExperimentKeys, loader: SimulatorLoader) -> Simulator:
+        """An experiment's terms of the likelihood, and the simulator that would feed it alone."""
         place = f"{self.name}: experiments.{name}"
         check_name(name, place)
         with at(f"{place}.data"):
@@ -91,6 +103,7 @@ class Job:
         if not keys.observe:
             raise InputError(f"{place}.observe: name at least one observed column.")
         observer, observed = Observer(name, table, self.parameters, constants, self.folder), {}
+        first = self._terms[-1].span.stop if self._terms else 0
         for column, noise in keys.observe.items():
             with at(f"{place}.observe.{column}"):
                 self._terms.append(
@@ -100,51 +113,21 @@ class Job:
 
         spans = self.parameters.spans
         free = {b.name: spans[b.name] if b.vector else spans[b.name].start for b in self.parameters.blocks}
-        if keys.uses is not None:
-            for used in keys.uses:
-                if used not in free and used not in constants:
-                    raise InputError(f'{place}.uses: there is no parameter "{used}".{suggest(used, free)}')
-            free = {key: where for key, where in free.items() if key in keys.uses}
-            constants = {key: value for key, value in constants.items() if key in keys.uses or key in own}
-
-        model: Function | Program
-        if (keys.model is None) == (keys.command is None):
-            raise InputError(f'{place}: give either a Python "model" or a "command".')
-        if keys.command is None:
-            for key in sorted(keys.model_fields_set & ProgramKeys.model_fields.keys()):
-                raise InputError(f'{place}.{key}: applies only to a "command", not to a Python "model".')
-            with at(f"{place}.model"):
-                model, source, files = loader.load(keys.model)
-        else:
-            if keys.vectorized:
-                raise InputError(f'{place}.vectorized: applies only to a Python "model".')
-            sizes = {key: w.stop - w.start if isinstance(w, slice) else None for key, w in free.items()}
-            sizes |= {
-                key: None if isinstance(value, float) else len(value) for key, value in constants.items()
-            }
-            model = load_program(keys, self.folder, place, table, sizes, free)
-            source, files = model.source, ()
-            free = {key: where for key, where in free.items() if key in model.reads}
-        infeasible = keys.nan == "infeasible"
-        return Experiment(
-            name, place, table, model, free, constants, observed,
-            keys.vectorized, infeasible, keys.timeout, keys.retries, source, files,
-        )  # fmt: skip
+        return loader.load(keys, Experiment(name, place, table, observed, first, constants), free)
 
     def _problem(self) -> Problem:
         """Noise parameters are taken not to affect a Python model. The check before a run tests that."""
         noise, modelled = np.zeros((2, self.parameters.size), bool)
         noise[[index for term in self._terms for index in term.parameters]] = True
-        for experiment, keys in zip(self.experiments, self.keys.experiments.values(), strict=True):
-            for where in experiment.free.values():
-                modelled[where] |= ~noise[where] | (keys.uses is not None or keys.command is not None)
+        for simulator in self.simulators:
+            modelled |= simulator.sees(self.parameters.size) & (~noise | simulator.declared)
         for block in self.parameters.blocks:
             if not (noise | modelled)[self.parameters.spans[block.name]].any():
                 raise InputError(
                     f"{self.name}: parameters.{block.name}: is not used by any model, template or noise. "
                     "Use it, fix it with a value, or remove it."
                 )
-        return Problem(self.parameters, self._terms, modelled, all(e.vectorized for e in self.experiments))
+        return Problem(self.parameters, self._terms, modelled, all(s.vectorized for s in self.simulators))
 
 
 def load_job(path: str | PathLike[str], overrides: Mapping[str, Any] | None = None) -> Job:

@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 from pydantic import Field
 
 from covey.errors import InputError, suggest
@@ -19,6 +18,7 @@ from covey.job.tables.table import Table
 from covey.job.template import Sizes, Slot, Template, expand, expand_in, parse_template, rounding_notes
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
+READING_KEYS = frozenset({"result", "result_columns", "interpolate"})  # each experiment may have its own
 SCRIPT = re.compile(r"[\w./-]+\.(py|sh|bash|csh|awk|pl|rb|R|r|jl|m|lua|tcl|js|jar)")
 
 
@@ -46,9 +46,6 @@ class Program:
     links: Mapping[str, Path]
     inputs: str | None
     stdin: str | None
-    result: str
-    result_columns: dict[str, str] | list[str] | None
-    interpolate: str | None
     per_row: bool
     scratch: str | None  # its variables are expanded on the machine that makes the run
     environment: Mapping[str, str]
@@ -56,7 +53,8 @@ class Program:
     folder: Path  # the job's
     reads: frozenset[str]  # the parameters, fixed values and constants that it is given
     row_columns: frozenset[str]  # the columns that it is given, with `per_row`
-    source: str
+    code: str  # a digest of what is run
+    source: str  # and of that together with how its result is read
     notes: tuple[str, ...]
 
 
@@ -72,13 +70,7 @@ def load_program(
     folder = folder.resolve()
     if not keys.command or not keys.command[0]:
         raise InputError(f"{place}.command: give the program and its arguments as a list.")
-    if keys.result is None:
-        raise InputError(
-            f'{place}: "result" is missing. It names the table that the program writes; '
-            f'if the program prints it, say result = "{STDOUT}".'
-        )
     _check_text(keys, place)
-    _check_abscissa(keys, place, table)
     placed = _placed_names(keys, place)
     files = {Path(path).name: _found(folder, path, f"{place}.files") for path in keys.files}
     links = {Path(path).name: _found(folder, path, f"{place}.links") for path in keys.links}
@@ -102,6 +94,7 @@ def load_program(
     for slot in slots:
         _check_slot(slot, keys, table, sizes, free or ())
     names = frozenset(slot.name for slot in slots)
+    code, source = _digests(keys, decks, folder, place)
     return Program(
         command=tuple(command),
         templates=templates,
@@ -109,9 +102,6 @@ def load_program(
         links=links,
         inputs=keys.inputs,
         stdin=keys.stdin,
-        result=keys.result,
-        result_columns=keys.result_columns,
-        interpolate=keys.interpolate,
         per_row=keys.per_row,
         scratch=keys.scratch,
         environment={
@@ -121,7 +111,8 @@ def load_program(
         folder=folder,
         reads=names.intersection(sizes),
         row_columns=names.difference(sizes),
-        source=_digest(keys, decks, folder, place),
+        code=code,
+        source=source,
         notes=(*rounding_notes(slots, inferred), *_stray_file_notes(keys, folder, placed, place)),
     )
 
@@ -142,22 +133,6 @@ def _check_text(keys: ProgramKeys, place: str) -> None:
     for name in keys.environment:
         if not name or "=" in name:
             raise InputError(f'{place}.environment: "{name}" cannot be the name of a variable.')
-
-
-def _check_abscissa(keys: ProgramKeys, place: str, table: Table) -> None:
-    if keys.interpolate is None:
-        return
-    if keys.interpolate not in table.names:
-        hint = suggest(keys.interpolate, table.names)
-        raise InputError(f'{place}.interpolate: the data has no column "{keys.interpolate}".{hint}')
-    try:
-        empty = np.flatnonzero(~np.isfinite(table.numbers(keys.interpolate)))
-    except InputError as error:
-        raise InputError(f"{place}.interpolate: {error}") from None
-    if len(empty):
-        raise InputError(
-            f'{place}.interpolate: "{keys.interpolate}" has no value at {table.place(empty[0])}.'
-        )
 
 
 def _placed_names(keys: ProgramKeys, place: str) -> set[PurePosixPath]:
@@ -280,21 +255,26 @@ def _scripts(keys: ProgramKeys, folder: Path, place: str) -> list[Path]:
     ]
 
 
-def _digest(keys: ProgramKeys, decks: Mapping[str, str], folder: Path, place: str) -> str:
+def _digests(keys: ProgramKeys, decks: Mapping[str, str], folder: Path, place: str) -> tuple[str, str]:
     """Of contents and of names as typed, so that moving the job's folder changes nothing.
 
     Links count by size alone, since they may be too large for every rank to read.
     """
     settings = keys.model_dump(include={*ProgramKeys.model_fields} - {"scratch", "keep_slurm"})
-    digest = hashlib.sha256(json.dumps([settings, decks], sort_keys=True).encode())
+    contents = []
     links = [folder / name for name in keys.links]
     for top in [*(folder / name for name in keys.files), *_scripts(keys, folder, f"{place}.command"), *links]:
         for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
             if path.is_file() and "__pycache__" not in path.relative_to(top).parts:
-                digest.update(b"%b %d" % (bytes(path.relative_to(top.parent)), path.stat().st_size))
+                contents.append(b"%b %d" % (bytes(path.relative_to(top.parent)), path.stat().st_size))
                 try:
                     with path.open("rb") as file:
-                        digest.update(b"" if top in links else hashlib.file_digest(file, "sha256").digest())
+                        contents.append(b"" if top in links else hashlib.file_digest(file, "sha256").digest())
                 except OSError as error:
                     raise InputError(f"{place}: cannot read {path}: {error.strerror}.") from None
-    return digest.hexdigest()
+    running = {key: value for key, value in settings.items() if key not in READING_KEYS and value}
+    code, source = (
+        hashlib.sha256(b"".join([json.dumps([each, decks], sort_keys=True).encode(), *contents])).hexdigest()
+        for each in (running, settings)
+    )
+    return code, source

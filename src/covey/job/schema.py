@@ -53,17 +53,21 @@ class NoiseKeys(Keys):
     df: Positive | str | None = None
 
 
-class ExperimentKeys(ProgramKeys):
-    data: Any
-    columns: dict[str, str] | list[str] | None = None
+class SimulatorKeys(ProgramKeys):
     model: Any = None
     vectorized: bool = False
-    observe: dict[str, NoiseKeys]
     uses: list[str] | None = None
     constants: dict[str, Numbers] = Field(default_factory=dict)
     nan: Literal["failure", "infeasible"] = "failure"
     timeout: Positive | None = None
     retries: Annotated[int, Field(ge=0, le=100)] = 0
+
+
+class ExperimentKeys(SimulatorKeys):
+    data: Any
+    columns: dict[str, str] | list[str] | None = None
+    simulator: str | None = None
+    observe: dict[str, NoiseKeys]
 
 
 class McmcKeys(Keys):
@@ -94,6 +98,7 @@ class JobKeys(Keys):
     max_time: Positive | str | None = None
     parameters: dict[str, ParameterKeys]
     correlations: list[CorrelationKeys] = Field(default_factory=list)
+    simulators: dict[str, SimulatorKeys] = Field(default_factory=dict)
     experiments: dict[str, ExperimentKeys]
     mcmc: McmcKeys = Field(default_factory=McmcKeys)
     output: OutputKeys = Field(default_factory=OutputKeys)

@@ -56,7 +56,7 @@ class RankEnsemble:
 
     @cached_property
     def _models(self) -> list[Model]:
-        return [build_model(experiment, self._failures) for experiment in self._job.experiments]
+        return [build_model(simulator, self._failures) for simulator in self._job.simulators]
 
     @property
     def evaluations(self) -> int:
@@ -66,7 +66,7 @@ class RankEnsemble:
     def runs_in_hand(self) -> int:
         """About how many runs the current `map` has made, as far as rank 0 can see."""
         calls = (self._scheduler.calls if self._scheduler else 0) + (self._local.calls if self._local else 0)
-        return calls // len(self._job.experiments)
+        return calls // len(self._job.simulators)
 
     def replay(self, ledger: Ledger) -> None:
         self._ledger = self._shared.ledger = ledger
@@ -101,7 +101,7 @@ class RankEnsemble:
         done: dict[int, tuple[Value, Account]] = {}
 
         def perform(backend: Backend, index: int) -> None:
-            evaluator = TaskEvaluator(self.problem, self._job.experiments, backend, width)
+            evaluator = TaskEvaluator(self.problem, self._job.simulators, backend, width)
             with np.errstate(all="ignore"):
                 value = task(evaluator, items[index])
             done[index] = value, evaluator.tally.account(self.account.failed > 0)

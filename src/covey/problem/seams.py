@@ -5,9 +5,9 @@ the model's outputs: continuing a run replays it against the ledger of finished 
 """
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from covey.problem.arrays import Mask, Matrix, Vector, record
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+Raw = Mapping[str, NDArray[Any]]  # all the outputs of one call of a simulator, by name
 
 
 class Status(IntEnum):
@@ -34,6 +35,7 @@ class Runs:
     outputs: Matrix  # (point, observation); a row of NaN wherever the status is not OK
     status: NDArray[np.int8]  # (point,)
     message: str = ""  # the model's own words about the first failure
+    raw: Sequence[Raw] = ()  # all that each point gave. Empty if none gave anything, and from an evaluator
 
     @property
     def ok(self) -> Mask:
@@ -56,9 +58,10 @@ def join(parts: Sequence[Runs]) -> Runs:
     message = next(
         (part.message for part in telling if part.failed.any()), telling[0].message if telling else ""
     )
-    return Runs(
-        np.concatenate([p.outputs for p in parts]), np.concatenate([p.status for p in parts]), message
-    )
+    outputs, status = np.concatenate([p.outputs for p in parts]), np.concatenate([p.status for p in parts])
+    if not any(part.raw for part in parts):
+        return Runs(outputs, status, message)
+    return Runs(outputs, status, message, [raw for p in parts for raw in p.raw or [{}] * len(p.status)])
 
 
 class Evaluator(Protocol):

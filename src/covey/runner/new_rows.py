@@ -58,14 +58,14 @@ def _as_before(old: Table, name: str, given: Table, source: str) -> NDArray[Any]
     return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in values])
 
 
-def _needed(experiment: Experiment, keys: ExperimentKeys) -> set[str | None]:
+def _needed(job: Job, experiment: Experiment, keys: ExperimentKeys) -> set[str | None]:
     """A function asks for its columns by name. A program that is handed all the rows might read any."""
-    model = experiment.model
+    model = job.simulator_of(experiment).model
     if not isinstance(model, Program):
         return set()
     errors = {name for noise in keys.observe.values() for name in positive_names(noise)}
     handed = set(experiment.table.columns if model.inputs else ()) - errors - set(experiment.observed)
-    return {*model.row_columns, model.interpolate, *handed}
+    return {*model.row_columns, keys.interpolate, *handed}
 
 
 def _like_the_data(job: Job, experiment: Experiment, given: Table) -> Table:
@@ -84,12 +84,12 @@ def _like_the_data(job: Job, experiment: Experiment, given: Table) -> Table:
             f'{given.name}: has none of the columns of "{experiment.name}", which are {listing(inputs)}. '
             f"Its own are {listing(given.names)}."
         )
-    if missing := [name for name in inputs if name not in found and name in _needed(experiment, keys)]:
+    if missing := [name for name in inputs if name not in found and name in _needed(job, experiment, keys)]:
         raise InputError(
             f"{given.name}: lacks {listing(missing)}, which the program is given. "
             "A column that it does not read may be empty."
         )
-    program, columns = isinstance(experiment.model, Program), {}
+    program, columns = isinstance(job.simulator_of(experiment).model, Program), {}
     for name in old.names:
         if name in found:
             columns[name] = _as_before(old, name, given, found[name])
@@ -124,7 +124,8 @@ def at_new_rows(job: Job, experiment: Experiment, given: Table) -> tuple[Job, li
             term = observer.term(column, NoiseKeys(sd=1.0) if no_band else keys, len(targets) * table.rows)
         targets.append(Target(term, keys.relative is not None, no_band))
     alone, every = copy.copy(job), np.arange(table.rows)
-    alone.experiments = [replace(experiment, table=table, observed=dict.fromkeys(experiment.observed, every))]
+    moved = replace(experiment, table=table, observed=dict.fromkeys(experiment.observed, every), first=0)
+    alone.simulators = [replace(job.simulator_of(experiment), table=table, experiments=(moved,))]
     terms = [target.term for target in targets]
-    alone.problem = Problem(job.parameters, terms, job.problem.modelled, experiment.vectorized)
+    alone.problem = Problem(job.parameters, terms, job.problem.modelled, alone.simulators[0].vectorized)
     return alone, targets

@@ -170,7 +170,7 @@ def _outcome(
 
 @dataclass(frozen=True)
 class _Share:
-    """A pool's experiments from `first` on, as the pool of a job that has only those."""
+    """A pool's simulators from `first` on, as the pool of a job that has only those."""
 
     pool: "DaskPool"
     first: int
@@ -179,8 +179,8 @@ class _Share:
     def width(self) -> int:
         return self.pool.width
 
-    def submit(self, experiment: int, batches: list[Matrix]) -> Future[list[Runs]]:
-        return self.pool.submit(self.first + experiment, batches)
+    def submit(self, simulator: int, batches: list[Matrix]) -> Future[list[Runs]]:
+        return self.pool.submit(self.first + simulator, batches)
 
 
 def _shares(
@@ -191,9 +191,9 @@ def _shares(
         return [None, None]
     from covey.simulators.dask.pool import DaskPool
 
-    pool = DaskPool([*job.experiments, *alone.experiments], None, job.keys.dask, job.folder, client)
+    pool = DaskPool([*job.simulators, *alone.simulators], None, job.keys.dask, job.folder, client)
     cleanup.callback(pool.close)
-    return [_Share(pool, 0), _Share(pool, len(job.experiments))]
+    return [_Share(pool, 0), _Share(pool, len(job.simulators))]
 
 
 def _ensemble(job: Job, world: Communicator, cleanup: ExitStack, share: _Share | None) -> RankEnsemble:

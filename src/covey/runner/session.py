@@ -53,7 +53,7 @@ def open_ensemble(
     if dask and world.rank == 0 and (client is not None or job.keys.dask):
         from covey.simulators.dask.pool import DaskPool
 
-        pool = DaskPool(job.experiments, failures, job.keys.dask, job.folder, client)
+        pool = DaskPool(job.simulators, failures, job.keys.dask, job.folder, client)
         cleanup.callback(pool.close)
     ensemble = RankEnsemble(job, world, pool, failures)
     cleanup.callback(ensemble.close)

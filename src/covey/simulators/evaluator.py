@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from covey.job.experiment import Experiment
+from covey.job.simulator import Simulator
 from covey.problem.account import FAILURES_KEPT, Account, Failure
-from covey.problem.arrays import Indices, Matrix, Vector
+from covey.problem.arrays import Array, Indices, Matrix, Vector
 from covey.problem.posterior import Problem
 from covey.problem.seams import Runs, Status, join
 
-Call = tuple[int, Matrix]  # an experiment, and the points that go into one call of its model
+Call = tuple[int, Matrix]  # a simulator, and the points that go into one call of its model
 
 MOST_POINTS_IN_CALL = 2048
 MOST_VALUES_IN_CALL = 1 << 20
@@ -25,7 +25,7 @@ class Backend(Protocol):
 
     def run(self, calls: Sequence[Call]) -> list[Runs]: ...
 
-    def one(self, experiment: int, point: Vector) -> Vector | Runs:
+    def one(self, simulator: int, point: Vector) -> Vector | Runs:
         """The outputs of a call with one point, or how it failed."""
 
 
@@ -57,18 +57,20 @@ class TaskEvaluator:
     def __init__(
         self,
         problem: Problem,
-        experiments: Sequence[Experiment],
+        simulators: Sequence[Simulator],
         backend: Backend,
         width: int = 1,
         tally: Tally | None = None,
         remember: bool = False,
     ) -> None:
         self._problem = problem
-        self._experiments = experiments
+        self._simulators = simulators
         self._backend = backend
         self._remember = remember
         self._memory: OrderedDict[tuple[int, bytes], Runs] = OrderedDict()
-        self._direct = not remember and all(experiment.free for experiment in experiments)
+        self._direct = not remember and all(simulator.free for simulator in simulators)
+        order = np.argsort(np.concatenate([simulator.positions for simulator in simulators]))
+        self._order = None if (np.diff(order) == 1).all() else order  # from calls' outputs to the problem's
         self.width = width
         self.tally = tally or Tally()
 
@@ -79,7 +81,7 @@ class TaskEvaluator:
     def remembering(self) -> "TaskEvaluator":
         if self._remember:
             return self
-        return TaskEvaluator(self._problem, self._experiments, self._backend, self.width, self.tally, True)
+        return TaskEvaluator(self._problem, self._simulators, self._backend, self.width, self.tally, True)
 
     def __call__(self, points: Matrix) -> Runs:
         return self._batch(points, singly=False)
@@ -92,7 +94,7 @@ class TaskEvaluator:
             runs = self.singly(point[None])
             return runs.outputs[0] if runs.ok[0] else None
         parts = []
-        for index in range(len(self._experiments)):
+        for index in range(len(self._simulators)):
             outcome = self._backend.one(index, point)
             if isinstance(outcome, Runs):
                 messages = {0: self._said(index, outcome)} if outcome.failed[0] else {}
@@ -101,25 +103,27 @@ class TaskEvaluator:
             parts.append(outcome)
         self.tally.counts[0] += 1
         self.tally.tried.append((point, 0))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return self._side_by_side(parts)
+
+    def _side_by_side(self, parts: list[Array]) -> Array:
+        outputs = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        return outputs if self._order is None else outputs.take(self._order, axis=-1)
 
     def _said(self, index: int, runs: Runs) -> str:
-        return f"experiments.{self._experiments[index].name}: {runs.message}"
+        return f"{self._simulators[index].name}: {runs.message}"
 
     def _keys(self, index: int, points: Matrix) -> list[tuple[int, bytes]] | None:
-        """What this experiment's model would see at each point, if its runs are remembered."""
-        free = self._experiments[index].free
-        if free and not self._remember:
+        """What this simulator would see at each point, if its runs are remembered."""
+        simulator = self._simulators[index]
+        if simulator.free and not self._remember:
             return None
-        seen = np.zeros(points.shape[1], bool)
-        for where in free.values():
-            seen[where] = True
+        seen = simulator.sees(points.shape[1])
         return [(index, row.tobytes()) for row in points[:, seen & self._problem.modelled] + 0.0]
 
     def _calls(self, index: int, points: Matrix, singly: bool) -> list[Call]:
-        experiment, size = self._experiments[index], 1
-        if experiment.vectorized and experiment.free and not singly:
-            size = max(1, min(MOST_POINTS_IN_CALL, MOST_VALUES_IN_CALL // experiment.table.rows))
+        simulator, size = self._simulators[index], 1
+        if simulator.vectorized and simulator.free and not singly:
+            size = max(1, min(MOST_POINTS_IN_CALL, MOST_VALUES_IN_CALL // simulator.table.rows))
         return [(index, points[first : first + size]) for first in range(0, len(points), size)]
 
     def _batch(self, given: Matrix, singly: bool) -> Runs:
@@ -127,10 +131,10 @@ class TaskEvaluator:
         points = np.ascontiguousarray(given[possible], dtype=float)
         if not len(points):
             return Runs.failure(len(given), self._problem.observations, Status.INFEASIBLE, "")
-        parts, messages, ran = self._by_experiment(points, singly)
-        outputs = parts[0].outputs if len(parts) == 1 else np.hstack([part.outputs for part in parts])
+        parts, messages, ran = self._by_simulator(points, singly)
+        outputs = self._side_by_side([part.outputs for part in parts])
         status, failures = np.zeros(len(points), np.int8), {}
-        for index, part in enumerate(parts):  # the first experiment that is not OK decides
+        for index, part in enumerate(parts):  # the first simulator that is not OK decides
             for row in np.flatnonzero(part.failed & (status == Status.OK)).tolist():
                 failures[row] = self._said(index, messages[index][row])
             status = np.where(status == Status.OK, part.status, status)
@@ -152,10 +156,10 @@ class TaskEvaluator:
         runs.outputs[possible], runs.status[possible] = outputs, status
         return runs
 
-    def _by_experiment(self, points: Matrix, singly: bool) -> tuple[list[Runs], list[list[Runs]], Indices]:
-        """Each experiment's runs; the call that each of those came from; and the points that cost a run."""
+    def _by_simulator(self, points: Matrix, singly: bool) -> tuple[list[Runs], list[list[Runs]], Indices]:
+        """Each simulator's runs; the call that each of those came from; and the points that cost a run."""
         plans, calls, ran = [], list[Call](), np.zeros(len(points), bool)
-        for index in range(len(self._experiments)):
+        for index in range(len(self._simulators)):
             keys, new = self._keys(index, points), np.arange(len(points))
             if keys is not None:
                 firsts = {key: row for row, key in reversed(list(enumerate(keys))) if key not in self._memory}
@@ -164,7 +168,7 @@ class TaskEvaluator:
             own = self._calls(index, points if keys is None else points[new], singly)
             plans.append((keys, new, slice(len(calls), len(calls) + len(own))))
             calls += own
-        results = self._backend.run(calls) if calls else []
+        results = [Runs(r.outputs, r.status, r.message) for r in self._backend.run(calls)] if calls else []
         parts, sources = [], []
         for keys, new, span in plans:
             source = [runs for runs in results[span] for _ in range(len(runs.status))]

@@ -1,19 +1,20 @@
 """A Python function as a Model."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from covey.errors import InputError, listing, suggest
-from covey.job.experiment import Experiment
+from covey.errors import InputError
 from covey.job.functions import explain
+from covey.job.simulator import Simulator
 from covey.job.tables.table import Table
 from covey.problem.arrays import Array, Matrix, Vector
-from covey.problem.seams import Runs, Status, join
+from covey.problem.seams import Raw, Runs, Status, join
 from covey.simulators.model import graded
+from covey.simulators.selection import BARE, OutputError, observed_values
 
 FLOAT = np.dtype(float)
 
@@ -22,10 +23,6 @@ class MissingColumnError(InputError, KeyError):
     """Also a KeyError, for a model that treats a column as optional."""
 
     __str__ = InputError.__str__
-
-
-class OutputError(Exception):
-    """What the model returned does not fit the data. It may do so at some points only."""
 
 
 class Columns(dict[str, Any]):
@@ -44,32 +41,62 @@ class Columns(dict[str, Any]):
         return self[name] if name in self.table.names else default
 
 
+class Stacked(Sequence[Raw]):
+    """The outputs of a vectorized call, which are parted only if they are asked for."""
+
+    def __init__(self, raw: Raw, points: int) -> None:
+        self._raw, self._points = raw, points
+
+    def __len__(self) -> int:
+        return self._points
+
+    def __getitem__(self, index: Any) -> Any:
+        point = range(self._points)[index]
+        return {
+            name: values[point] if values.shape[:1] == (self._points,) else values
+            for name, values in self._raw.items()
+        }
+
+
+def _numbers(value: Any) -> Array | None:
+    try:
+        values = np.asanyarray(value)
+    except (TypeError, ValueError):
+        return None
+    if values.dtype.kind == "c":  # as from a negative float to a fractional power
+        values = np.where(values.imag == 0, values.real, np.nan)
+    if values.dtype.kind not in "fiub":
+        return None
+    numbers = values.astype(float)
+    return np.asarray(numbers if type(numbers) is np.ndarray else np.ma.filled(numbers, np.nan))
+
+
 class FunctionModel:
-    def __init__(self, experiment: Experiment) -> None:
-        assert callable(experiment.model)
-        self._experiment = experiment
-        self._function = experiment.model
-        self._table = experiment.table
-        self._constants = dict(experiment.constants)
+    def __init__(self, simulator: Simulator) -> None:
+        assert callable(simulator.model)
+        self._simulator = simulator
+        self._function = simulator.model
+        self._table = simulator.table
+        self._constants = dict(simulator.constants)
         for array in (*self._table.columns.values(), *self._constants.values()):
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False  # a model that edited its inputs would drift from run to run
-        self._scalars = [(name, at) for name, at in experiment.free.items() if isinstance(at, int)]
-        self._vectors = [(name, at) for name, at in experiment.free.items() if isinstance(at, slice)]
-        self._vectorized = experiment.vectorized and bool(experiment.free)
+        self._scalars = [(name, at) for name, at in simulator.free.items() if isinstance(at, int)]
+        self._vectors = [(name, at) for name, at in simulator.free.items() if isinstance(at, slice)]
+        self._vectorized = simulator.vectorized and bool(simulator.free)
         self._shape = (1, self._table.rows) if self._vectorized else (self._table.rows,)
         self._alone = (1, 1) if self._vectorized else ()
-        self._whole = len(experiment.observed) == 1 and experiment.observations == self._table.rows
+        self._observed = [name for fed in simulator.experiments for name in fed.observed]
+        self._whole = len(self._observed) == 1 and simulator.observations == self._table.rows
 
     def __call__(self, points: Matrix) -> Runs:
         with np.errstate(all="ignore"):
             if not self._vectorized:
-                return join([self.as_runs(self.one(point)) for point in points])
+                return join([self._run(point) for point in points])
             try:
-                return graded(
-                    self._experiment,
-                    self._gather(self._call(points, (len(points), 1)), (len(points), self._table.rows)),
-                )
+                raw = self._outputs(self._call(points, (len(points), 1)))
+                outputs = observed_values(self._simulator, raw, (len(points), self._table.rows))
+                return graded(self._simulator, outputs, Stacked(raw, len(points)))
             except (Exception, SystemExit) as error:
                 whole = self._failure(error)
         if len(points) == 1:
@@ -78,8 +105,15 @@ class FunctionModel:
         runs = join([self(half) for half in np.array_split(points, 2)])
         return replace(runs, message=whole.message) if runs.ok.all() else runs
 
+    def _run(self, point: Vector) -> Runs:
+        try:
+            raw = self._outputs(self._call(point, ()))
+            return graded(self._simulator, observed_values(self._simulator, raw, self._shape)[None], (raw,))
+        except (Exception, SystemExit) as error:
+            return self._failure(error)
+
     def one(self, point: Vector) -> Vector | Runs:
-        """The outputs, or how the run failed. Every Metropolis step passes through here."""
+        """The observed outputs alone, or how the run failed. It has the least overhead."""
         try:
             returned = self._call(point, self._alone)
             if (
@@ -90,12 +124,12 @@ class FunctionModel:
             ):
                 outputs: Vector = returned.flatten()
             else:
-                outputs = self._gather(returned, self._shape).ravel()
+                outputs = observed_values(self._simulator, self._outputs(returned), self._shape).ravel()
         except (Exception, SystemExit) as error:
             return self._failure(error)
         if isfinite(outputs.dot(outputs)) or np.isfinite(outputs).all():
             return outputs
-        return graded(self._experiment, outputs[None])
+        return graded(self._simulator, outputs[None])
 
     def close(self) -> None:
         """A function in this process holds nothing to release."""
@@ -112,44 +146,24 @@ class FunctionModel:
         x.table = self._table
         return self._function(theta, x)
 
-    def _gather(self, returned: Any, shape: tuple[int, ...]) -> Array:
-        observed = self._experiment.observed
+    def _outputs(self, returned: Any) -> Raw:
+        """Copies of all the numbers that the model returned. What is not observed may be anything."""
         if not hasattr(returned, "keys") or getattr(returned, "ndim", None) == 1:
-            if len(observed) > 1:
-                raise OutputError(f"the model must return a mapping with the keys {listing(observed)}")
-            returned = dict.fromkeys(observed, returned)
-        parts = [self._column(returned, name, shape) for name in observed]
-        parts = [
-            p if len(rows) == shape[-1] else p[..., rows]
-            for p, rows in zip(parts, observed.values(), strict=True)
-        ]
-        return np.concatenate(parts, axis=-1)
-
-    def _column(self, returned: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Array:
-        if name not in returned:
-            keys = [str(key) for key in returned]
-            raise OutputError(f'the model returned {listing(keys)}, but not "{name}".{suggest(name, keys)}')
-        values = np.asanyarray(returned[name])
-        if values.dtype.kind == "c":  # as from a negative float to a fractional power
-            values = np.where(values.imag == 0, values.real, np.nan)
-        if values.dtype.kind not in "fiub":
-            raise OutputError(f'the model returned {returned[name]!r:.60} for "{name}", not numbers')
-        if values.shape != shape and not (shape[-1] == 1 and values.shape == shape[:-1]):
-            each = "point and row" if self._vectorized else "row"
-            raise OutputError(
-                f'the model returned shape {values.shape} for "{name}". '
-                f"It must be {shape}: one value for each {each} of {self._table.name}"
-            )
-        numbers = values.astype(float, copy=False)
-        return np.asarray(numbers if type(numbers) is np.ndarray else np.ma.filled(numbers, np.nan)).reshape(
-            shape
-        )
+            returned = {BARE: returned}
+        raw = {}
+        for name in returned.keys():  # noqa: SIM118 (it need not be iterable)
+            if (values := _numbers(returned[name])) is not None:
+                raw[str(name)] = values
+            elif name == BARE or name in self._observed:
+                column = name or self._observed[0]
+                raise OutputError(f'the model returned {returned[name]!r:.60} for "{column}", not numbers')
+        return raw
 
     def _failure(self, error: BaseException) -> Runs:
         if isinstance(error, InputError):
-            raise InputError(f"{self._experiment.place}.model: {error}") from None
+            raise InputError(f"{self._simulator.place}.model: {error}") from None
         message = str(error) if isinstance(error, OutputError) else f"the model raised {explain(error)}"
-        return Runs.failure(1, self._experiment.observations, Status.ERROR, message)
+        return Runs.failure(1, self._simulator.observations, Status.ERROR, message)
 
     @staticmethod
     def as_runs(outcome: Vector | Runs) -> Runs:

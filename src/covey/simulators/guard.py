@@ -1,18 +1,18 @@
-"""An experiment's model, with its timeout and retries."""
+"""A simulator, with its timeout and retries."""
 
 from pathlib import Path
 
 import numpy as np
 
-from covey.job.experiment import Experiment
 from covey.job.program import Program
+from covey.job.simulator import Simulator
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs
 from covey.simulators.function import FunctionModel
 from covey.simulators.model import Model
 
 
-def build_model(experiment: Experiment, failures: Path | None, isolate: bool = False) -> Model:
+def build_model(simulator: Simulator, failures: Path | None, isolate: bool = False) -> Model:
     """`failures` is the folder, made when needed, for the first few failed runs.
 
     No process starts before the first run. Once a model that uses processes is closed, calls to it
@@ -20,17 +20,17 @@ def build_model(experiment: Experiment, failures: Path | None, isolate: bool = F
     """
     failures = failures and failures.absolute()
     model: Model
-    if isinstance(experiment.model, Program):
+    if isinstance(simulator.model, Program):
         from covey.simulators.program import ProgramModel
 
-        model = ProgramModel(experiment, experiment.model, failures)
-    elif isolate or experiment.timeout is not None or experiment.retries:
+        model = ProgramModel(simulator, simulator.model, failures)
+    elif isolate or simulator.timeout is not None or simulator.retries:
         from covey.simulators.isolated.model import IsolatedModel
 
-        model = IsolatedModel(experiment, failures)
+        model = IsolatedModel(simulator, failures)
     else:
-        return FunctionModel(experiment)
-    return Retrying(model, experiment.retries) if experiment.retries else model
+        return FunctionModel(simulator)
+    return Retrying(model, simulator.retries) if simulator.retries else model
 
 
 class Retrying:
@@ -48,7 +48,10 @@ class Retrying:
             again = self._model(points[failed])
             outputs, status = runs.outputs.copy(), runs.status.copy()
             outputs[failed], status[failed] = again.outputs, again.status
-            runs = Runs(outputs, status, again.message)
+            raw = list(runs.raw) or [{}] * len(points)
+            for point, given in zip(failed, again.raw or [{}] * len(failed), strict=True):
+                raw[point] = given
+            runs = Runs(outputs, status, again.message, raw if any(raw) else ())
         return runs
 
     def close(self) -> None:

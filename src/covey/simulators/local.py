@@ -44,11 +44,11 @@ class LocalBackend:
     def run(self, calls: Sequence[Call]) -> list[Runs]:
         return [self._ledger.find(*call) or self._call(call) for call in calls]
 
-    def one(self, experiment: int, point: Vector) -> Vector | Runs:
-        direct = self._direct[experiment]
+    def one(self, simulator: int, point: Vector) -> Vector | Runs:
+        direct = self._direct[simulator]
         if direct is None:
-            return single(self.run([(experiment, point[None])])[0])
-        if self._replaying and (found := self._ledger.find(experiment, point[None])):
+            return single(self.run([(simulator, point[None])])[0])
+        if self._replaying and (found := self._ledger.find(simulator, point[None])):
             return single(found)
         began = perf_counter()
         outcome = direct(point)
@@ -56,7 +56,7 @@ class LocalBackend:
         self.calls += 1
         self.seconds += ended - began
         if ended - began > SECONDS_A_POINT or ended > self._due:
-            self._note((experiment, point[None]), FunctionModel.as_runs(outcome), began, ended)
+            self._note((simulator, point[None]), FunctionModel.as_runs(outcome), began, ended)
         return outcome
 
     def _call(self, call: Call) -> Runs:

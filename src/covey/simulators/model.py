@@ -1,19 +1,20 @@
-"""What every way of running an experiment's model has in common."""
+"""What every way of running a simulator has in common."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
-from covey.job.experiment import Experiment
+from covey.job.simulator import Simulator
 from covey.problem.arrays import Matrix
-from covey.problem.seams import Runs, Status
+from covey.problem.seams import Raw, Runs, Status
 
 
 class Model(Protocol):
-    """One experiment's simulator. It can be sent to a worker with cloudpickle."""
+    """A simulator that is ready to run. It can be sent to a worker with cloudpickle."""
 
     def __call__(self, points: Matrix) -> Runs:
-        """Outputs at the experiment's observed rows. `points` has every free parameter of the job.
+        """Outputs at its experiments' observed rows. `points` has every free parameter of the job.
 
         A failed run is reported in the status. A fault of the job itself raises InputError.
         """
@@ -22,15 +23,23 @@ class Model(Protocol):
         """End the runs in flight, and any process that was started. May be called from any thread."""
 
 
-def graded(experiment: Experiment, outputs: Matrix) -> Runs:
+def graded(simulator: Simulator, outputs: Matrix, raw: Sequence[Raw] = ()) -> Runs:
     """Outputs as Runs, with each row that is not finite marked as failed or infeasible."""
     status = np.zeros(len(outputs), np.int8)
     finite = np.isfinite(outputs)
     if finite.all():
-        return Runs(outputs, status)
+        return Runs(outputs, status, "", raw)
     bad = np.asarray(~finite.all(axis=1))
-    status[bad] = Status.INFEASIBLE if experiment.nan_is_infeasible else Status.NAN
+    status[bad] = Status.INFEASIBLE if simulator.nan_is_infeasible else Status.NAN
     point, output = np.argwhere(~finite)[0]
-    column, row = [(name, row) for name, rows in experiment.observed.items() for row in rows][output]
-    message = f'the model gave {outputs[point, output]} for "{column}" at {experiment.table.place(row)}'
-    return Runs(np.where(bad[:, None], np.nan, outputs), status, message)
+    message = f"the model gave {outputs[point, output]} for {_whereabouts(simulator, int(output))}"
+    return Runs(np.where(bad[:, None], np.nan, outputs), status, message, raw)
+
+
+def _whereabouts(simulator: Simulator, output: int) -> str:
+    for experiment in simulator.experiments:
+        for column, rows in experiment.observed.items():
+            if output < len(rows):
+                return f'"{column}" at {experiment.table.place(rows[output])}'
+            output -= len(rows)
+    raise IndexError(output)

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 
 from covey.errors import InputError
-from covey.job.experiment import Experiment
 from covey.job.program import STDERR, STDOUT, Program, find_executable
-from covey.problem.arrays import Indices, Matrix, Vector
+from covey.job.simulator import Simulator
+from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Runs, Status, join
 from covey.simulators.model import graded
 from covey.simulators.process.failures import describe, keep
 from covey.simulators.process.pool import ProcessPool
 from covey.simulators.process.running import Ending, Interrupted, Supervisor, clean_environment
-from covey.simulators.program_result import inputs_text, read_result
+from covey.simulators.program_result import fill, inputs_text, read_outputs, starts
 
 _serial = itertools.count(1)
 
@@ -32,11 +32,9 @@ _serial = itertools.count(1)
 class Part:
     """What one start of the program covers: the whole table, or with `per_row` one row."""
 
-    rows: Indices
+    row: int | None
     values: Mapping[str, Any]  # the row's columns
     inputs: str
-    wanted: tuple[Indices, Indices]  # where observations lie in the (observed column, row) result
-    outputs: Indices  # and where they go among the experiment's outputs
 
 
 @dataclass(frozen=True)
@@ -49,13 +47,13 @@ class Site:
 
 
 class ProgramModel:
-    def __init__(self, experiment: Experiment, program: Program, failures: Path | None) -> None:
-        self._experiment, self._program, self._failures = experiment, program, failures
-        self._parts = _parts(experiment, program)
+    def __init__(self, simulator: Simulator, program: Program, failures: Path | None) -> None:
+        self._simulator, self._program, self._failures = simulator, program, failures
+        self._parts = _parts(simulator, program)
         self._crew: ProcessPool[Supervisor] = ProcessPool()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ProgramModel, (self._experiment, self._program, self._failures)
+        return ProgramModel, (self._simulator, self._program, self._failures)
 
     def __call__(self, points: Matrix) -> Runs:
         return join([self._evaluate(point) for point in points])
@@ -65,7 +63,7 @@ class ProgramModel:
 
     @cached_property
     def _site(self) -> Site:
-        program, place = self._program, self._experiment.place
+        program, place = self._program, self._simulator.place
         environment = {**clean_environment(program.keep_slurm), **program.environment}
         name = program.command[0].render({})
         executable = name if "/" in name else find_executable(name, environment)
@@ -79,38 +77,39 @@ class ProgramModel:
         return Site(str(program.folder / scratch), executable, environment)
 
     def _evaluate(self, point: Vector) -> Runs:
-        experiment, scratch = self._experiment, self._site.scratch
-        start = partial(Supervisor, scratch, experiment.place)
-        outputs = np.zeros(experiment.observations)
-        runs = graded(experiment, outputs[None])
+        simulator, scratch = self._simulator, self._site.scratch
+        start = partial(Supervisor, scratch, simulator.place)
+        outputs, raw = np.zeros(simulator.observations), dict[str, Any]()
+        runs = graded(simulator, outputs[None])
         for part in self._parts:
             try:
                 runs = self._crew.run(scratch, start, partial(self._run, point, part, outputs))
             except Interrupted as interruption:
                 runs = self._failure(Status.CRASH, f"the program {interruption}.", part)
+            raw |= runs.raw[0] if runs.raw else {}
             if not runs.ok[0]:
                 break
-        return runs
+        return replace(runs, raw=(raw,)) if runs.raw else runs
 
     def _run(self, point: Vector, part: Part, outputs: Vector, supervisor: Supervisor, final: bool) -> Runs:
         """Start the program once, and fill in its share of `outputs`."""
-        experiment, program, site = self._experiment, self._program, self._site
-        theta = {name: point[where] for name, where in experiment.free.items()}
-        values = {**part.values, **experiment.constants, **theta}
+        simulator, program, site = self._simulator, self._program, self._site
+        theta = {name: point[where] for name, where in simulator.free.items()}
+        values = {**part.values, **simulator.constants, **theta}
         arguments = [site.executable, *(word.render(values) for word in program.command[1:])]
         folder = supervisor.folder / f"run-{next(_serial)}"
         try:
             self._furnish(folder, values, part)
         except OSError as error:
             where = os.uname().nodename
-            raise InputError(f"{experiment.place}: cannot fill a run's folder on {where}: {error}.") from None
+            raise InputError(f"{simulator.place}: cannot fill a run's folder on {where}: {error}.") from None
         streams = [str(folder / name) for name in (program.stdin or os.devnull, STDOUT, STDERR)]
         supervisor.start(arguments, str(folder), {**site.environment, "PWD": str(folder)}, streams)
-        runs = self._outcome(supervisor.wait(experiment.timeout, final), folder, part, outputs)
+        runs = self._outcome(supervisor.wait(simulator.timeout, final), folder, part, outputs)
         if runs.failed[0]:
-            note = f"{experiment.place}: {runs.message}\n\n{shlex.join(arguments)}\n\n"
-            kept = keep(folder, self._failures, note + describe(experiment.free, point))
-            runs = Runs(runs.outputs, runs.status, runs.message.removesuffix(".") + "." + kept)
+            note = f"{simulator.place}: {runs.message}\n\n{shlex.join(arguments)}\n\n"
+            kept = keep(folder, self._failures, note + describe(simulator.free, point))
+            runs = replace(runs, message=runs.message.removesuffix(".") + "." + kept)
         shutil.rmtree(folder, ignore_errors=True)
         return runs
 
@@ -126,7 +125,7 @@ class ProgramModel:
         texts = {name: template.render(values) for name, template in program.templates.items()}
         if program.inputs is not None:
             texts[program.inputs] = part.inputs
-        for name in (*texts, program.result):
+        for name in (*texts, *(fed.reading.file for fed in self._simulator.experiments if fed.reading)):
             if "/" in name:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).unlink(missing_ok=True)  # a copied folder may hold an old result
@@ -139,34 +138,24 @@ class ProgramModel:
         if ending.status is not Status.OK:
             return self._failure(ending.status, f"the program {ending.how}.{_last_words(folder)}", part)
         try:
-            result = read_result(self._experiment, self._program, folder, part.rows)
+            raw = read_outputs(self._simulator, folder, part.row)
+            fill(self._simulator, raw, part.row, outputs)
         except InputError as error:
             return self._failure(Status.ERROR, f"the program ran, but {error}{_last_words(folder)}", part)
-        outputs[part.outputs] = result[part.wanted]
-        return graded(self._experiment, outputs[None])
+        return graded(self._simulator, outputs[None], (raw,))
 
     def _failure(self, status: Status, message: str, part: Part) -> Runs:
-        if self._program.per_row:
-            message = f"for {self._experiment.table.place(part.rows[0])}, {message}"
-        return Runs.failure(1, self._experiment.observations, status, message)
+        if part.row is not None:
+            message = f"for {self._simulator.table.place(part.row)}, {message}"
+        return Runs.failure(1, self._simulator.observations, status, message)
 
 
-def _parts(experiment: Experiment, program: Program) -> list[Part]:
-    table, observed = experiment.table, list(experiment.observed.values())
-    rows = np.concatenate(observed)
-    columns = np.repeat(np.arange(len(observed)), [len(each) for each in observed])
-
-    def inputs(covered: Indices) -> str:
-        return "" if program.inputs is None else inputs_text(table, covered)
-
-    if not program.per_row:
-        every = np.arange(table.rows)
-        return [Part(every, {}, inputs(every), (columns, rows), np.arange(len(rows)))]
-    parts = []
-    for row in np.unique(rows)[:, None]:
-        outputs = np.flatnonzero(rows == row)
-        values = {name: table.column(name)[row[0]] for name in program.row_columns}
-        parts.append(Part(row, values, inputs(row), (columns[outputs], np.zeros_like(outputs)), outputs))
+def _parts(simulator: Simulator, program: Program) -> list[Part]:
+    table, parts = simulator.table, []
+    for row in starts(simulator):
+        values = {} if row is None else {name: table.column(name)[row] for name in program.row_columns}
+        rows = range(table.rows) if row is None else [row]
+        parts.append(Part(row, values, "" if program.inputs is None else inputs_text(table, rows)))
     return parts
 
 

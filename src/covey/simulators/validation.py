@@ -65,7 +65,7 @@ def _check_vectorized(job: Job, evaluate: Evaluator, centre: Vector) -> None:
             f"at a time. The model is marked vectorized. {advice}"
         )
     vectorized = {
-        experiment.name: experiment.place for experiment in job.experiments if experiment.vectorized
+        fed.name: each.place for each in job.simulators if each.vectorized for fed in each.experiments
     }
     for term in job.problem.terms:
         if term.experiment in vectorized and both.any():
@@ -82,9 +82,8 @@ def _modelled(job: Job, evaluate: Evaluator, point: Vector, outputs: Vector) -> 
     """A model is handed the noise parameters too. Find whether it reads them."""
     modelled = job.problem.modelled.copy()
     handed = np.zeros_like(modelled)
-    for experiment in job.experiments:
-        for where in experiment.free.values():
-            handed[where] = True
+    for simulator in job.simulators:
+        handed |= simulator.sees(len(point))
     suspects, other = handed & ~modelled, job.parameters.perturb(stream(0, "noise"), 0.5)
     if suspects.any():
         moved = evaluate.singly(np.where(suspects, other, point)[None])
@@ -95,7 +94,7 @@ def _modelled(job: Job, evaluate: Evaluator, point: Vector, outputs: Vector) -> 
 
 def try_models(job: Job, evaluate: Evaluator, thorough: bool = True) -> Trial:
     point, outputs = _first_success(job, evaluate)
-    if any(experiment.vectorized for experiment in job.experiments):
+    if any(simulator.vectorized for simulator in job.simulators):
         _check_vectorized(job, evaluate, point)
     return Trial(
         point, outputs, _modelled(job, evaluate, point, outputs) if thorough else job.problem.modelled

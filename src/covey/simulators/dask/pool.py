@@ -17,7 +17,7 @@ from distributed import KilledWorker
 
 from covey.errors import CoveyError, InputError
 from covey.job.dask_keys import DaskKeys
-from covey.job.experiment import Experiment
+from covey.job.simulator import Simulator
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs, Status
 from covey.simulators.dask.cluster import CLOSE, address_in, client_of, local_cluster
@@ -33,7 +33,7 @@ log = logging.getLogger("covey")
 
 @dataclass(eq=False)
 class Task:
-    experiment: int
+    simulator: int
     batches: list[Matrix]
     future: Future[list[Runs]] = field(default_factory=Future)
 
@@ -46,15 +46,15 @@ class DaskPool:
 
     def __init__(
         self,
-        experiments: Sequence[Experiment],
+        simulators: Sequence[Simulator],
         failures: Path | None,
         keys: DaskKeys | None,
         folder: Path,
         client: Any = None,
     ) -> None:
         """A `client` takes the place of `keys`. Paths in `keys` are relative to `folder`."""
-        models = Models([build_model(experiment, failures, isolate=True) for experiment in experiments])
-        self._observations = [experiment.observations for experiment in experiments]
+        models = Models([build_model(simulator, failures, isolate=True) for simulator in simulators])
+        self._observations = [simulator.observations for simulator in simulators]
         self._name = f"covey-{uuid.uuid4().hex}"
         self._threads = 0
         self._depth = 1  # tasks on the cluster for each thread
@@ -80,9 +80,9 @@ class DaskPool:
         """How many runs the workers can make at once, as last counted; at least 1."""
         return max(1, self._threads)
 
-    def submit(self, experiment: int, batches: list[Matrix]) -> Future[list[Runs]]:
+    def submit(self, simulator: int, batches: list[Matrix]) -> Future[list[Runs]]:
         """One task that makes one model call for each batch. Returns at once."""
-        task = Task(experiment, batches)
+        task = Task(simulator, batches)
         self._open.add(task)
         task.future.add_done_callback(lambda _: self._open.discard(task))
         if self._closed.is_set():
@@ -198,7 +198,7 @@ class DaskPool:
         deaths = 0
         while deaths < SUBMISSIONS:
             key = f"covey-run-{uuid.uuid4().hex}"
-            future = self._client.submit(run_batches, self._name, task.experiment, task.batches, key=key)
+            future = self._client.submit(run_batches, self._name, task.simulator, task.batches, key=key)
             try:
                 outcome: list[Runs] | InputError | None = await future
             except KilledWorker:
@@ -210,7 +210,7 @@ class DaskPool:
                 return outcome
             await asyncio.sleep(COUNT_EVERY)  # until the worker that is closing has left
         message = "every Dask worker that took this run died, as happens when memory or time runs out."
-        size = self._observations[task.experiment]
+        size = self._observations[task.simulator]
         return [Runs.failure(len(batch), size, Status.CRASH, message) for batch in task.batches]
 
 

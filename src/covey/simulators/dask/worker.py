@@ -46,14 +46,14 @@ def lease_name(models: str) -> str:
     return f"{models}-lease"
 
 
-def run_batches(name: str, experiment: int, batches: list[Matrix]) -> list[Runs] | InputError | None:
+def run_batches(name: str, simulator: int, batches: list[Matrix]) -> list[Runs] | InputError | None:
     """None if the worker is closing, which says nothing about the points.
 
     An InputError is returned, because a worker logs whatever a task raises.
     """
     plugin = get_worker().plugins.get(name)
     try:
-        return None if plugin is None else [plugin.models[experiment](batch) for batch in batches]
+        return None if plugin is None else [plugin.models[simulator](batch) for batch in batches]
     except InputError as error:
         return error
     except Stopped:

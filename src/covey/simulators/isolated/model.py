@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from covey.errors import InputError
-from covey.job.experiment import Experiment
 from covey.job.neighbours import INSTALLED
+from covey.job.simulator import Simulator
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs, Status, join
 from covey.simulators.isolated.packing import pack
@@ -91,9 +91,9 @@ class Child:
 class IsolatedModel:
     """Holds the model only as bytes, so that a Dask worker runs none of the user's code itself."""
 
-    def __init__(self, experiment: Experiment, failures: Path | None) -> None:
-        self._parcel = pack(experiment)
-        self._experiment = self._parcel.experiment
+    def __init__(self, simulator: Simulator, failures: Path | None) -> None:
+        self._parcel = pack(simulator)
+        self._simulator = self._parcel.simulator
         self._failures = failures
         self._crew: ProcessPool[Child] = ProcessPool()
 
@@ -101,7 +101,7 @@ class IsolatedModel:
         return {name: value for name, value in vars(self).items() if name != "_setting"}
 
     def __call__(self, points: Matrix) -> Runs:
-        if self._experiment.vectorized:
+        if self._simulator.vectorized:
             return self._evaluate(points)
         return join([self._evaluate(point[None]) for point in points])
 
@@ -115,7 +115,7 @@ class IsolatedModel:
         return Setting(tuple(path), folder, tuple(clean_environment().items()))
 
     def _evaluate(self, points: Matrix) -> Runs:
-        start = partial(Child, self._setting, self._experiment.place)
+        start = partial(Child, self._setting, self._simulator.place)
         try:
             runs = self._crew.run(self._setting, start, partial(self._run, points))
         except Interrupted as interruption:
@@ -128,7 +128,7 @@ class IsolatedModel:
     def _run(self, points: Matrix, child: Child, final: bool) -> Runs:
         if self._parcel.key not in child.loaded:
             self._load(child, final)
-        answer = child.ask((self._parcel.key, points), self._experiment.timeout, final)
+        answer = child.ask((self._parcel.key, points), self._simulator.timeout, final)
         if isinstance(answer, InputError):
             raise answer
         if isinstance(answer, Runs):
@@ -136,7 +136,7 @@ class IsolatedModel:
         subject = "the model" if answer.status is Status.TIMEOUT else "the model's process"
         message = f"{subject} {answer.how}{child.whereabouts()}."
         if len(points) == 1:
-            note = f"{self._experiment.place}: {message}\n\n{describe(self._experiment.free, points[0])}"
+            note = f"{self._simulator.place}: {message}\n\n{describe(self._simulator.free, points[0])}"
             message += keep(child.supervisor.folder, self._failures, note)
         return self._failure(points, answer.status, message)
 
@@ -146,10 +146,10 @@ class IsolatedModel:
         if answer is not None:
             why = f"it {answer.how}" if isinstance(answer, Ending) else answer
             raise InputError(
-                f"{self._experiment.place}.model: cannot be loaded in a process of its own "
+                f"{self._simulator.place}.model: cannot be loaded in a process of its own "
                 f"on {os.uname().nodename}: {why}."
             )
         child.loaded.add(self._parcel.key)
 
     def _failure(self, points: Matrix, status: Status, message: str) -> Runs:
-        return Runs.failure(len(points), self._experiment.observations, status, message)
+        return Runs.failure(len(points), self._simulator.observations, status, message)

@@ -1,4 +1,4 @@
-"""An experiment with a Python model, packed for another process."""
+"""A simulator with a Python model, packed for another process."""
 
 import inspect
 import io
@@ -17,9 +17,9 @@ from typing import Any
 import cloudpickle
 
 from covey.errors import InputError
-from covey.job.experiment import Experiment
 from covey.job.functions import FILE_MODULE
 from covey.job.neighbours import INSTALLED, find, in_use
+from covey.job.simulator import Simulator
 from covey.job.snapshot import Source, restore, sources_of
 
 
@@ -52,7 +52,7 @@ class PackedModel:
     """A pickle of the model, and its file for what a pickle cannot hold, such as a ctypes library."""
 
     key: str
-    experiment: Experiment  # all but the model
+    simulator: Simulator  # all but the model
     model: bytes  # empty if it cannot be pickled
     source: Source | None  # the user's file that defines the model
     by_value: bool  # whether the pickle holds that file's functions, so that opening it imports nothing
@@ -60,9 +60,9 @@ class PackedModel:
     path: tuple[str, ...]  # where the job's process finds modules
     folder: str  # and its current folder
 
-    def open(self) -> Experiment:
-        restore(self.experiment.files)
-        return replace(self.experiment, model=self._model())
+    def open(self) -> Simulator:
+        restore(self.simulator.files)
+        return replace(self.simulator, model=self._model())
 
     def _model(self) -> Any:
         if self.source is None:
@@ -71,42 +71,40 @@ class PackedModel:
             # Each process gets its own of whatever the file sets up, such as a scratch folder. The
             # file may read others that this machine lacks, but then the pickle has what it read.
             with suppress(Exception):
-                module = _run(self.source, self.experiment.files)
+                module = _run(self.source, self.simulator.files)
                 if self.name and self.source.module.startswith(FILE_MODULE):
                     return getattr(module, self.name)
         with suppress(Exception):
             return pickle.loads(self.model)
-        module = _run(self.source, self.experiment.files)
+        module = _run(self.source, self.simulator.files)
         return pickle.loads(self.model) if self.name is None else getattr(module, self.name)
 
 
 def _absent(theta: Any, x: Any) -> None:
-    """Holds the model's place in a parcel's experiment."""
+    """Holds the model's place in a parcel's simulator."""
 
 
-def pack(experiment: Experiment) -> PackedModel:
-    names = _home(experiment.model)
-    name = next((name for name, value in names.items() if value is experiment.model), None)
+def pack(simulator: Simulator) -> PackedModel:
+    names = _home(simulator.model)
+    name = next((name for name, value in names.items() if value is simulator.model), None)
     module, file = names.get("__name__", ""), names.get("__file__") or ""
     now = _files_now(module, Path(file)) if _is_the_user_s(module, file) else []
-    files = {
-        each.module: each for each in (*now, *experiment.files) if _is_the_user_s(each.module, each.path)
-    }
+    files = {each.module: each for each in (*now, *simulator.files) if _is_the_user_s(each.module, each.path)}
     files.pop("__main__", None)  # a script is never run again, since it may have no main guard
     source = files.get(module)
     try:
-        model = _dumps(experiment.model)
+        model = _dumps(simulator.model)
     except Exception as error:
         if source is None or name is None:
             raise InputError(
-                f"{experiment.place}.model: with a timeout, retries or Dask the model runs in another "
+                f"{simulator.place}.model: with a timeout, retries or Dask the model runs in another "
                 f"process, but it cannot be sent there ({type(error).__name__}: {error}). "
                 "Make it a top-level function of a file of its own."
             ) from None
         model = b""
     path = tuple(map(os.path.abspath, sys.path))
     by_value = module in cloudpickle.list_registry_pickle_by_value()
-    rest = replace(experiment, model=_absent, files=tuple(files.values()))
+    rest = replace(simulator, model=_absent, files=tuple(files.values()))
     return PackedModel(uuid.uuid4().hex, rest, model, source, by_value, name, path, os.getcwd())
 
 

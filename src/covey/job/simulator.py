@@ -1,0 +1,117 @@
+"""One call of a model in each run: all that is needed to make it, and the experiments that it feeds."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from covey.job.experiment import Experiment
+from covey.job.functions import Function, digest_of
+from covey.job.program import Program
+from covey.job.snapshot import Source
+from covey.job.tables.table import Table
+from covey.problem.arrays import Indices, Mask, Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """A `[simulators.NAME]` table gives one of these for each distinct table or set of constants."""
+
+    name: str  # its key in the job, as in "simulators.beam" or "experiments.film"
+    place: str  # begins each message, as in "job.toml: simulators.beam"
+    model: Function | Program
+    table: Table
+    free: Mapping[str, int | slice]  # the parameters that it is handed, and where they lie in a point
+    constants: Mapping[str, float | Vector]  # the fixed values that it is handed
+    experiments: tuple[Experiment, ...]
+    vectorized: bool = False
+    nan_is_infeasible: bool = False
+    timeout: float | None = None
+    retries: int = 0
+    declared: bool = False  # whether `free` is known to be what it reads, and not merely all that there is
+    code: str = field(default="", repr=False)  # a digest of its source, files and constants
+    measured: frozenset[str] = frozenset()  # the table's observed columns, and those of their errors
+    twin: str = ""  # tells it from an earlier simulator of the job with the same code and inputs
+    files: tuple[Source, ...] = field(default=(), repr=False)  # its source, if the job itself imported it
+
+    @cached_property
+    def observations(self) -> int:
+        return sum(experiment.observations for experiment in self.experiments)
+
+    @cached_property
+    def positions(self) -> Indices:
+        """Where the outputs of a call lie among the problem's."""
+        return np.concatenate([e.first + np.arange(e.observations) for e in self.experiments])
+
+    @cached_property
+    def handed(self) -> tuple[str, ...]:
+        """The columns that the model can see."""
+        if isinstance(self.model, Program) and self.model.inputs is None:
+            return tuple(sorted(self.model.row_columns))
+        return tuple(self.table.columns)
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """A digest of each column that sets the conditions of a run."""
+        named = self.model.row_columns if isinstance(self.model, Program) else ()
+        columns = [name for name in self.handed if name in named or name not in self.measured]
+        return {name: digest_of(self.table.columns[name]) for name in columns}
+
+    @cached_property
+    def identity(self) -> str:
+        """What, beside the parameters' values, decides the outputs. Priors, noise and observations do not.
+
+        No two simulators of a job have the same.
+        """
+        return digest_of(self.code, self._rows, sorted(self.inputs.items()), self.twin)
+
+    @property
+    def _rows(self) -> int | None:
+        model = self.model
+        blind = isinstance(model, Program) and model.inputs is None and not model.per_row
+        return None if blind else self.table.rows
+
+    def sees(self, size: int) -> Mask:
+        """Which of a point's `size` elements it is handed."""
+        seen = np.zeros(size, bool)
+        for where in self.free.values():
+            seen[where] = True
+        return seen
+
+
+def _call(simulator: Simulator) -> Hashable:
+    """Equal for two simulators only if their calls could not be told apart."""
+    model, table = simulator.model, simulator.table
+    how = (model.scratch, model.keep_slurm) if isinstance(model, Program) else _function(model)
+    constants = sorted(simulator.constants.items(), key=lambda item: item[0])
+    return (
+        simulator.code, how, simulator._rows, repr(simulator.free), simulator.declared,
+        digest_of(*(part for item in constants for part in item)),
+        digest_of(*simulator.handed, *(table.columns[name] for name in simulator.handed)),
+        simulator.vectorized, simulator.nan_is_infeasible, simulator.timeout, simulator.retries,
+    )  # fmt: skip
+
+
+def _function(model: Function) -> Hashable:
+    """A bound method is made afresh each time that it is looked up."""
+    return id(getattr(model, "__self__", None)), id(getattr(model, "__func__", model))
+
+
+def share(simulators: Sequence[Simulator]) -> list[Simulator]:
+    """Merge those whose calls would be identical, so that one call feeds all their experiments."""
+    merged: dict[Hashable, Simulator] = {}
+    for simulator in simulators:
+        call = _call(simulator)
+        if earlier := merged.get(call):
+            experiments = earlier.experiments + simulator.experiments
+            simulator = replace(
+                earlier, experiments=experiments, measured=earlier.measured | simulator.measured
+            )
+        merged[call] = simulator
+    distinct: dict[str, Simulator] = {}
+    for simulator in merged.values():
+        while simulator.identity in distinct:  # it may read its observations, or close over other values
+            simulator = replace(simulator, twin=digest_of(simulator.twin, simulator.experiments[0].name))
+        distinct[simulator.identity] = simulator
+    return list(distinct.values())
