@@ -18,7 +18,7 @@ from covey.parallel.ensemble import RankEnsemble
 from covey.problem.account import Account
 from covey.problem.seams import Evaluator
 from covey.runner.checkpointer import Checkpointer
-from covey.store.codec import decode
+from covey.store.codec import decode_private
 from covey.store.content import Checkpoint, Cost, Study
 
 T = TypeVar("T")
@@ -125,7 +125,7 @@ class Methods:
         self._begin("mcmc")
         state = self.checkpoint.mcmc
         if state is not None:
-            state = replace(state, inner=decode(self.checkpoint.sampler), done=False, doubts=())
+            state = replace(state, inner=decode_private(self.checkpoint.sampler), done=False, doubts=())
         # The Gaussians are judged against the draws, which are about to change.
         self.checkpoint = replace(self.checkpoint, settings=settings, checks={})
         history = self.history()

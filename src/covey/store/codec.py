@@ -2,13 +2,12 @@
 
 import json
 import struct
-from dataclasses import fields
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from covey.problem.arrays import RECORDS
+from covey.problem.arrays import FORM_BY_CLASS, FORM_BY_NAME
 
 LENGTH = struct.Struct("<Q")
 
@@ -39,9 +38,10 @@ def encode(value: Any) -> bytes:
             order = "F" if item.flags.f_contiguous and not item.flags.c_contiguous else "C"
             data = item.tobytes("F") if order == "F" else item.tobytes()
             return {"array": item.dtype.str, "shape": item.shape, "order": order, "at": blob(data)}
-        if RECORDS.get(type(item).__name__) is type(item):
-            members = {field.name: tree(getattr(item, field.name)) for field in fields(item)}
-            return {"record": type(item).__name__, "fields": members}
+        if form := FORM_BY_CLASS.get(type(item)):
+            members = {stored: tree(getattr(item, own)) for own, stored in form.names.items()}
+            version = {"version": form.version} if form.version else {}
+            return {"record": form.name, "fields": members, **version}
         raise TypeError(f"a checkpoint cannot hold a {type(item).__name__}")
 
     text = json.dumps(tree(value), separators=(",", ":")).encode()
@@ -63,6 +63,19 @@ def decode(data: bytes) -> Any:
         if "array" in node:
             flat = np.frombuffer(data, node["array"], prod(node["shape"]), start + node["at"])
             return flat.copy().reshape(node["shape"], order=node["order"])
-        return RECORDS[node["record"]](**{name: build(member) for name, member in node["fields"].items()})
+        form = FORM_BY_NAME[node["record"]]
+        if node.get("version", 0) != form.version:
+            raise ValueError(f"its {form.name} is of another version")
+        own = {stored: name for name, stored in form.names.items()}
+        members = node["fields"].items()
+        return form.cls(**{own[key]: build(member) for key, member in members if key not in form.retired})
 
     return build(json.loads(data[LENGTH.size : start]))
+
+
+def decode_private(data: bytes) -> Any:
+    """A method's own state; None if there is none, or if this version of the method keeps another kind."""
+    try:
+        return decode(data) if data else None
+    except (KeyError, TypeError, ValueError):
+        return None

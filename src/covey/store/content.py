@@ -10,6 +10,7 @@ from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.mcmc.failures import Cut
 from covey.methods.mcmc.history import Samples
 from covey.methods.mcmc.state import Settings, State
+from covey.methods.protocol import MethodState
 from covey.problem.account import Account
 from covey.problem.arrays import Array, Mask, Matrix, Vector, record
 from covey.problem.noise import Term
@@ -66,11 +67,14 @@ class Checkpoint:
     sampler: bytes = b""  # and encoded here, where a reader need not understand it
     samples: Samples = field(default_factory=Samples)
     cut: Cut | None = None  # if any of the chains' runs failed
+    states: dict[str, MethodState] = field(default_factory=dict)  # of the other methods, `inner` encoded
 
     @property
     def doubts(self) -> list[str]:
         """Why the result is not to be trusted."""
         found = [f"{name}: {doubt}" for name, gaussian in self.gaussians.items() for doubt in gaussian.doubts]
+        if not (self.mcmc and self.mcmc.done and not self.mcmc.doubts):  # which would supersede them
+            found += [f"{name}: {doubt}" for name, state in self.states.items() for doubt in state.doubts]
         if self.mcmc and not self.mcmc.done and not self.method:
             found.append('mcmc: The chains were stopped early. Put "mcmc" in the methods to continue them.')
         return found + [f"mcmc: {doubt}" for doubt in (self.mcmc.doubts if self.mcmc else ())]

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from covey.methods.laplace.analysis import analyse
+from covey.methods.mcmc.state import State
+from covey.methods.protocol import MethodState
 from covey.problem.arrays import Array, Matrix, Vector
 from covey.problem.noise import Term
 from covey.problem.parameters import Parameters
@@ -124,12 +126,33 @@ def _mcmc(parameters: Parameters, checkpoint: Checkpoint, covariance: Matrix | N
     if state.tune_in_covariance is not None:
         group.variables["tune_in_covariance"] = Variable(("chain", *SQUARE), state.tune_in_covariance)
         group.variables["pooled_covariance"] = Variable(SQUARE, state.pooled_covariance)
-    group.attrs |= {
-        "sampler": state.sampler,
-        "notes": "\n".join(state.notes),
-        "doubts": "\n".join(state.doubts),
-    }
+    group.attrs |= {"sampler": state.sampler, **_outcome(state)}
     return group
+
+
+def _outcome(state: State | MethodState) -> dict[str, Any]:
+    attrs = {name: getattr(state, name) for name in ("rounds", "log_evidence", "log_evidence_error")}
+    return attrs | {"notes": "\n".join(state.notes), "doubts": "\n".join(state.doubts)}
+
+
+def _groups_of(name: str, parameters: Parameters, state: MethodState, cost: Cost) -> dict[str, Group]:
+    """The method's own group, and any others that its arrays name."""
+    flat = None if state.draws is None else state.draws.reshape(-1, parameters.size)
+    covariance = None if flat is None else np.atleast_2d(np.cov(flat.T))
+    own = _method(parameters, cost, covariance, mean=None if flat is None else flat.mean(axis=0))
+    own.attrs |= _outcome(state)
+    if state.draws is not None:
+        own.coords |= {"chain": np.arange(state.draws.shape[0]), "draw": np.arange(state.draws.shape[1])}
+        own.variables["draws"] = Variable(("chain", "draw", "parameter"), state.draws)
+        own.variables["lp"] = Variable(("chain", "draw"), state.lp)
+    groups = {state.group or name: own}
+    for path, array in state.arrays.items():
+        where, _, variable = path.rpartition("/")
+        group = groups.setdefault(where, Group()) if where else own
+        labels = {"parameter": parameters.labels} | array.labels
+        group.coords |= {dim: np.array(labels[dim]) for dim in array.dims if dim in labels}
+        group.variables[variable] = Variable(array.dims, array.values)
+    return groups
 
 
 def method_groups(study: Study, checkpoint: Checkpoint, covariance: Matrix | None) -> dict[str, Group]:
@@ -149,6 +172,8 @@ def method_groups(study: Study, checkpoint: Checkpoint, covariance: Matrix | Non
                 "verdict": check.verdict,
                 "verdict_reason": check.reason,
             }
+    for name, state in checkpoint.states.items():
+        groups |= _groups_of(name, parameters, state, checkpoint.costs.get(name, Cost()))
     if checkpoint.mcmc:
         groups["mcmc"] = _mcmc(parameters, checkpoint, covariance)
     return groups

@@ -4,11 +4,13 @@ A sampler is one function, `step(sampling, state) -> state`. The driver may chec
 step, so a step is about a second of work for a cheap model. All ranks hold the same state.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from covey.methods.mcmc.diagnostics import Diagnostics
 from covey.methods.mcmc.history import History
+from covey.methods.protocol import Known, MethodState
 from covey.problem.arrays import Array, Matrix, Vector, record
 from covey.problem.posterior import Problem
 from covey.problem.seams import Ensemble
@@ -47,6 +49,8 @@ class Sampling:
     settings: Settings
     ensemble: Ensemble
     history: History
+    known: Known | None = None  # the runs that were stored when the sampler began; None if no file is kept
+    earlier: Mapping[str, MethodState] = field(default_factory=dict)  # the other methods' states, by name
 
 
 @record
@@ -72,3 +76,7 @@ class State:
     notes: tuple[str, ...] = ()  # for the user: what was picked and why, modes found
     done: bool = False  # the driver clears it when a run is continued with other limits
     doubts: tuple[str, ...] = ()  # once done: why not to trust the draws, with advice
+    log_evidence: float = float("nan")
+    log_evidence_error: float = float("nan")
+    rounds: int = 0  # batches of runs that had to be made one after another
+    emulator: MethodState | None = None  # an answer to keep as the emulator's, which the driver takes out

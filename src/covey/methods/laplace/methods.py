@@ -1,0 +1,37 @@
+"""VBayes and SQP as methods. Each is one step, whose stencils the ranks share."""
+
+from typing import Any
+
+from covey.methods.laplace.gaussian import Gaussian
+from covey.methods.laplace.sqp import sqp
+from covey.methods.laplace.vbayes import vbayes
+from covey.methods.protocol import Context, Method, MethodState
+from covey.problem.posterior import Problem
+
+
+def _answer(gaussian: Gaussian) -> MethodState:
+    return MethodState(progress=1.0, done=True, gaussian=gaussian)
+
+
+def _vbayes(context: Context, state: MethodState | None) -> MethodState:
+    return _answer(context.ensemble.once(lambda evaluate: vbayes(context.problem, evaluate, context.seed)))
+
+
+def _sqp(context: Context, state: MethodState | None) -> MethodState:
+    warm = context.earlier.get("vbayes", MethodState()).gaussian
+    return _answer(context.ensemble.once(lambda evaluate: sqp(context.problem, evaluate, context.seed, warm)))
+
+
+def _vbayes_runs(problem: Problem, options: Any) -> tuple[int, int]:
+    stencil = int(problem.modelled.sum()) + 1
+    return 3 * stencil, 60 * stencil
+
+
+def _sqp_runs(problem: Problem, options: Any) -> tuple[int, int]:
+    stencil = int(problem.modelled.sum()) + 1
+    hessian = stencil * (stencil - 1) // 2
+    return 2 * stencil + hessian, 80 * stencil + 4 * hessian
+
+
+VBAYES = Method("vbayes", "VBayes", _vbayes, _vbayes_runs)
+SQP = Method("sqp", "SQP", _sqp, _sqp_runs)

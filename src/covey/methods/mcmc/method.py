@@ -1,0 +1,18 @@
+"""MCMC in the list of methods. Its draws outgrow a checkpoint, so the runner drives it apart."""
+
+from covey.methods.mcmc.state import Settings
+from covey.methods.protocol import Method
+from covey.problem.posterior import Problem
+
+
+def _runs(problem: Problem, settings: Settings) -> tuple[int, int]:
+    if settings.plan:
+        return (settings.plan.steps * settings.chains,) * 2
+    if settings.sampler == "metropolis":
+        usual = 7 * problem.parameters.size * settings.target_ess
+    else:
+        usual = 600 + 150 * int(problem.modelled.sum()) + 2 * settings.target_ess
+    return usual // 2, 4 * usual + 40_000 * problem.vectorized
+
+
+MCMC = Method("mcmc", "MCMC", None, _runs)
