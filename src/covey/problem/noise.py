@@ -111,6 +111,21 @@ class Term:
     def residuals(self, points: Array, outputs: Array) -> Array:
         return self.misfit(points, outputs) / self.level(points)
 
+    def deviance_residuals(self, points: Array, outputs: Array) -> Array:
+        r, df = self.residuals(points, outputs), self.degrees(points)
+        return r if self.gaussian else np.sign(r) * np.sqrt((df + 1) * np.log1p(r * r / df))
+
+    def link(self, outputs: Array) -> Array:
+        return np.log(outputs) if self._linked else outputs
+
+    def unlink(self, linked: Array) -> Array:
+        return np.exp(linked) if self._linked else linked
+
+    @property
+    def _linked(self) -> bool:
+        """With an offset, the outputs themselves may be negative."""
+        return self.log_scale and self.offset is None
+
     def log_likelihood_of_squares(self, points: Array, squares: Array) -> Array:
         """For Gaussian noise, whose outputs matter only through the misfit's sum of squares."""
         level = self.level(points)[..., 0]

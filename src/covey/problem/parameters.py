@@ -1,6 +1,7 @@
 """The free parameters as one flat vector, and their joint prior."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from math import inf, isfinite, log
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import special as sp
 
 from covey.problem.arrays import Array, Indices, Matrix, Vector, record
 from covey.problem.priors import FAMILIES, LOG_ROOT_TWO_PI, Prior
+from covey.problem.scales import Scales
 
 
 @record
@@ -67,6 +69,65 @@ class Parameters:
         self._bounded = [
             (i, p.lower, p.upper) for i, p in enumerate(self.priors) if isfinite(p.lower) or isfinite(p.upper)
         ]
+        self._set_scales(self.start, self.typical)
+
+    def _set_scales(self, centre: Vector, width: Vector) -> None:
+        """Parameters with the same prior are transformed together."""
+        alike: dict[tuple[object, ...], tuple[Scales, list[int]]] = {}
+        for i, p in enumerate(self.priors):
+            frame = () if p.proper else (centre[i], width[i])
+            key = (p.family, p.arguments, p.lower, p.upper, frame)
+            alike.setdefault(key, (Scales(p, float(centre[i]), float(width[i])), []))[1].append(i)
+        self._scales = [(scales, np.array(members)) for scales, members in alike.values()]
+        self.endless = ~self.proper & ~np.isfinite(self.upper - self.lower)
+
+    def about(self, centre: Vector, width: Vector) -> "Parameters":
+        """The same prior, with the scales of its `endless` parameters centred elsewhere."""
+        moved = copy(self)
+        moved._set_scales(centre, width)
+        return moved
+
+    def _each(self, formula: Callable[[Scales, Array], Array], values: Array) -> Array:
+        results = np.empty(values.shape)
+        with np.errstate(all="ignore"):
+            for scales, members in self._scales:
+                results[..., members] = formula(scales, values[..., members])
+        return results
+
+    def from_normal(self, u: Array) -> Array:
+        """From the scale on which the prior is a standard normal, or near it: see `log_prior_normal`."""
+        if self._whitener is not None:
+            u = u @ np.linalg.inv(self._whitener)
+        return self._each(Scales.from_normal, u)
+
+    def to_normal(self, points: Array) -> Array:
+        u = self._each(Scales.to_normal, points)
+        return u if self._whitener is None else u @ self._whitener
+
+    def log_prior_normal(self, u: Array, points: Array) -> Array:
+        """The prior's log density at `u`, where `points` is `from_normal(u)`. It is zero on the bounds."""
+        if self._whitener is not None:  # truncated normals are not quite their copula
+            scores = u @ np.linalg.inv(self._whitener)
+            alone = self._each(lambda scales, x: scales.prior.log_density(x), points)
+            total = (self._each(Scales.log_density_normal, scores) - alone).sum(axis=-1)
+            total = total + self.log_prior(points) - np.log(np.diag(self._whitener)).sum()
+        elif self.endless.any():
+            total = self._each(Scales.log_density_normal, u).sum(axis=-1)
+        else:
+            total = -0.5 * np.einsum("...i,...i->...", u, u) - self.size * LOG_ROOT_TWO_PI
+        inside = ((points > self.lower) & (points < self.upper)).all(axis=-1) & np.isfinite(total)
+        return np.where(inside, total, -inf)
+
+    def to_marginal(self, points: Array) -> Array:
+        """Each parameter by itself, linear or logarithmic, with about unit spread. The bounds remain."""
+        return self._each(Scales.to_marginal, points)
+
+    def from_marginal(self, v: Array) -> Array:
+        return self._each(Scales.from_marginal, v)
+
+    def slope_marginal(self, points: Array) -> Array:
+        """The derivative of each parameter by its value on the marginal scale."""
+        return self._each(Scales.slope_marginal, points)
 
     def _group(self, family: str) -> tuple[str, Indices, Matrix]:
         members = np.flatnonzero([prior.family == family for prior in self.priors])

@@ -5,9 +5,10 @@ from math import inf
 
 import numpy as np
 
-from covey.problem.arrays import Array, Mask, Vector
+from covey.problem.arrays import Array, Mask, Matrix, Vector
 from covey.problem.noise import Term
 from covey.problem.parameters import Parameters
+from covey.problem.subspace import Subspace, restrict
 
 
 class Problem:
@@ -49,3 +50,37 @@ class Problem:
             parts = [term.gradients(points, outputs[..., term.span]) for term in self.terms]
             by_point = sum((part[1] for part in parts), self.parameters.prior_gradient(points))
         return np.concatenate([part[0] for part in parts], axis=-1), by_point
+
+    @property
+    def target(self) -> Vector:
+        """The data, on the linked scale."""
+        return np.concatenate([term.link(term.observed) for term in self.terms])
+
+    @property
+    def in_likelihood(self) -> Mask:
+        """The parameters that the likelihood reads by itself, not through the model."""
+        return np.isin(np.arange(self.parameters.size), [i for term in self.terms for i in term.parameters])
+
+    def link(self, outputs: Array) -> Array:
+        """Outputs on the scale where the noise is added."""
+        with np.errstate(all="ignore"):
+            return np.concatenate([term.link(outputs[..., term.span]) for term in self.terms], axis=-1)
+
+    def unlink(self, linked: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.concatenate([term.unlink(linked[..., term.span]) for term in self.terms], axis=-1)
+
+    def residuals(self, points: Array, outputs: Array) -> Array:
+        """Gauss-Newton residuals: as the outputs vary, the log likelihood is minus half their squares."""
+        with np.errstate(all="ignore"):
+            parts = [term.deviance_residuals(points, outputs[..., term.span]) for term in self.terms]
+        return np.concatenate(parts, axis=-1)
+
+    def spread(self, point: Vector, outputs: Vector) -> Vector:
+        """Each observation's noise sd, on the linked scale."""
+        units = [t.observed if t.log_scale and t.offset is not None else 1.0 for t in self.terms]
+        return np.concatenate([t.sd * t.level(point) * u for t, u in zip(self.terms, units, strict=True)])
+
+    def on_subspace(self, centre: Vector, basis: Matrix) -> Subspace:
+        """The log likelihood of the linked outputs `centre + coefficients @ basis`."""
+        return Subspace([restrict(term, centre[term.span], basis[:, term.span]) for term in self.terms])
