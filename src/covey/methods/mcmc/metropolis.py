@@ -6,12 +6,14 @@ a poor first proposal is forgotten. The tune-in's pooled covariance, times 2.38Â
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from covey.methods.mcmc import stopping
-from covey.methods.mcmc.history import Segment
+from covey.methods.mcmc.history import TRACED_CHAINS, Segment, SegmentSummary
 from covey.methods.mcmc.pooling import Moments, pool, root
+from covey.methods.mcmc.starts import lightened
 from covey.methods.mcmc.state import Chain, Sampling, State
 from covey.methods.mcmc.walk import Walk, walk
 from covey.problem.arrays import Indices, Matrix, Vector, record
@@ -32,6 +34,17 @@ class Walking:
     moments: tuple[Moments, ...] = ()  # of those steps
     earlier: tuple[Moments, ...] = ()  # of the window before
     taken: int = 0  # all steps of each chain
+
+
+class Advance(NamedTuple):
+    """What every rank learns of one chain's block. Its draws stay on the rank that made them."""
+
+    chain: Chain
+    accepted: int
+    scale: float
+    moments: Moments | None  # while the proposal adapts
+    summary: SegmentSummary | None  # in collection
+    trace: Matrix | None  # before collection, for the first chains
 
 
 def step(sampling: Sampling, state: State) -> State:
@@ -84,29 +97,38 @@ def _advance(sampling: Sampling, state: State, steps: int) -> State:
     scaling = _adapts(sampling) and state.phase in PHASES[:2]
     thin = settings.plan.thin if settings.plan else 1
     kept = np.arange((-inner.within - 1) % thin, steps, thin)
-    marks = history.marks(len(kept)) if collecting else kept[:0]
 
-    def advance(evaluate: Evaluator, index: int) -> tuple[Walk, float]:
+    def advance(evaluate: Evaluator, index: int) -> Advance:
         rng = stream(settings.seed, "metropolis", index, state.round)
         moves, luck = rng.standard_normal((steps, len(factor))) @ factor.T, rng.standard_exponential(steps)
         chain, scale = state.chains[index], float(inner.scales[index])
+        marks = history.marks(len(kept), index) if collecting else kept[:0]
         if scaling:
-            return _scaled_walk(sampling, evaluate, chain, moves, luck, scale, marks)
-        return walk(problem, evaluate, chain, moves, luck, kept[marks]), scale
+            path, scale = _scaled_walk(sampling, evaluate, chain, moves, luck, scale, marks)
+        else:
+            path = walk(problem, evaluate, chain, moves, luck, kept[marks])
+        segment = Segment(path.states[kept], path.lp[kept], marks, path.outputs)
+        return Advance(
+            lightened(sampling, index, path.chain),
+            path.accepted,
+            scale,
+            Moments.of(path.states) if scaling else None,
+            history.hold(index, segment) if collecting else None,
+            path.states if index < TRACED_CHAINS and not collecting else None,
+        )
 
-    walks, scales = zip(*sampling.ensemble.map(advance, range(settings.chains)), strict=True)
+    blocks = sampling.ensemble.map(advance, range(settings.chains))
     moments = inner.moments
     if collecting:
-        history.keep([Segment(w.states[kept], w.lp[kept], marks, w.outputs) for w in walks])
+        history.extend([block.summary for block in blocks if block.summary])
     else:
-        history.trace(state.phase, np.array([w.states for w in walks]))
-    if scaling:
-        added = sampling.ensemble.map(lambda _, w: Moments.of(w.states), walks)
+        history.trace(state.phase, np.array([block.trace for block in blocks[:TRACED_CHAINS]]))
+    if added := [block.moments for block in blocks if block.moments]:
         moments = tuple(a + b for a, b in zip(moments, added, strict=True)) if moments else tuple(added)
-    within, accepted = inner.within + steps, inner.accepted + sum(w.accepted for w in walks)
+    within, accepted = inner.within + steps, inner.accepted + sum(block.accepted for block in blocks)
     inner = replace(
         inner,
-        scales=np.array(scales),
+        scales=np.array([block.scale for block in blocks]),
         within=within,
         accepted=accepted,
         moments=moments,
@@ -115,7 +137,7 @@ def _advance(sampling: Sampling, state: State, steps: int) -> State:
     return replace(
         state,
         round=state.round + 1,
-        chains=tuple(w.chain for w in walks),
+        chains=tuple(block.chain for block in blocks),
         inner=inner,
         acceptance=accepted / (within * settings.chains),
         progress=inner.taken / settings.plan.steps if settings.plan else state.progress,

@@ -9,6 +9,11 @@ from covey.problem.seams import Evaluator, stream
 ATTEMPTS = 300
 
 
+def lightened(sampling: Sampling, index: int, chain: Chain) -> Chain:
+    """Every rank holds every chain's state, so a chain whose outputs are never marked drops them."""
+    return chain if index < sampling.history.marked_chains else Chain(chain.point, chain.lp, np.empty(0))
+
+
 def begin(sampling: Sampling) -> State:
     """A start at which the posterior is zero, or the model fails, is drawn again."""
     problem, settings = sampling.problem, sampling.settings
@@ -21,7 +26,8 @@ def begin(sampling: Sampling) -> State:
             runs = evaluate(point[None])
             lp = float(problem.log_posterior(point, runs.outputs[0]))
             if np.isfinite(lp):
-                return Chain(point, lp, runs.outputs[0])
+                found = Chain(point, lp, runs.outputs[0])
+                return lightened(sampling, chain, found) if settings.sampler == "metropolis" else found
         raise InputError(
             f"mcmc: none of {ATTEMPTS} starts within {settings.perturbation:.0%} of `start` is possible. "
             f"At the last, {problem.parameters.describe(point)}: "
