@@ -17,6 +17,7 @@ def main(arguments: Namespace) -> int:
     load("h5py")
 
     from covey.cli.jobs import job_of
+    from covey.job.own_files import own_files
     from covey.parallel.communicator import Communicator
     from covey.report.files import require_writable, write_whole
     from covey.report.result import load_result
@@ -27,12 +28,7 @@ def main(arguments: Namespace) -> int:
         with world.together():
             job, result = job_of(arguments), load_result(arguments.file)
             if output and world.rank == 0:
-                data = [
-                    job.folder / keys.data
-                    for keys in job.keys.experiments.values()
-                    if isinstance(keys.data, str)
-                ]
-                require_writable(output, [arguments.job, arguments.inputs, *data])
+                require_writable(output, [arguments.job, arguments.inputs, *own_files(job)])
         request = Request(
             arguments.experiment,
             arguments.inputs,

@@ -16,7 +16,7 @@ def main(arguments: Namespace) -> int:
     from covey.report.page import write_page
 
     if not (folder and output.resolve().parent == folder.resolve() and not output.exists()):
-        require_writable(output)  # unless it goes in the folder that is about to be made
+        require_writable(output, result.job_files)  # unless it goes in a folder that is yet to be made
     if folder:
         prepare_folder(folder, form)
     write_page(result, output, lambda plate: folder and save(plate, folder, form))

@@ -14,12 +14,11 @@ import cloudpickle
 import numpy as np
 
 from covey.errors import InputError, suggest
-from covey.job import neighbours
+from covey.job import model_files, neighbours
 from covey.job.snapshot import Source, sources_of
 
 Function = Callable[[Any, Any], Any]
 
-FILE_MODULE = "covey_model_"  # begins the module name of each model file
 # Neighbours that an earlier job imported. The next job reads them again, as they may have been edited.
 _IMPORTED: set[str] = set()
 
@@ -125,7 +124,7 @@ class Loader:
 
 
 def _run(path: Path) -> ModuleType:
-    module = ModuleType(FILE_MODULE + digest(bytes(path))[:12])
+    module = ModuleType(model_files.module_name(path))
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     exec(compile(path.read_bytes(), path, "exec"), vars(module))

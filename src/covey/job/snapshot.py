@@ -8,6 +8,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType
 
+from covey.job.model_files import top_level
 from covey.job.neighbours import files_of, forget
 
 
@@ -60,9 +61,9 @@ def restore(sources: tuple[Source, ...]) -> None:
         sys.meta_path.insert(0, _FINDER)
     # Experiments share a process, and each must get its own modules.
     served = _FINDER.sources
-    for name in {each.module.split(".")[0] for each in sources if served.get(each.module, each) != each}:
+    for name in {top_level(each.module) for each in sources if served.get(each.module, each) != each}:
         forget(name)
-        served = {module: source for module, source in served.items() if module.split(".")[0] != name}
+        served = {module: source for module, source in served.items() if top_level(module) != name}
     for source in sources:
         if getattr(sys.modules.get(source.module), "__file__", None) != source.path:
             forget(source.module)

@@ -10,6 +10,7 @@ import numpy as np
 from covey.assess.fit import FitCheck, check_fits
 from covey.assess.informed import Informed, informed
 from covey.assess.view import PosteriorView
+from covey.job.own_files import named_in
 from covey.methods.mcmc.diagnostics import Diagnostics, diagnose, tabulate
 from covey.methods.mcmc.pooling import Moments
 from covey.problem.arrays import Array, Matrix, Vector
@@ -39,6 +40,11 @@ class ResultData:
         self.gaussians = self.checkpoint.gaussians  # VBayes and SQP, by name
         self.count = contents.draws.shape[2]  # kept draws in each chain
         self.evaluations = {name: cost.account.evaluations for name, cost in self.checkpoint.costs.items()}
+
+    @property
+    def job_files(self) -> list[str]:
+        """The names of its job's files, which no output may replace."""
+        return named_in(self.study.provenance.get("job_files"), self.study.job_text)
 
     @cached_property
     def _draw_groups(self) -> dict[str, layout.Group]:

@@ -9,10 +9,11 @@ from pathlib import Path
 import h5py
 
 from covey.errors import CoveyError, InputError
+from covey.job.own_files import refuse_own, refuse_read_only
 
 
-def require_writable(path: Path, sources: Iterable[Path] = ()) -> None:
-    """`sources` are the files that the output is made from."""
+def require_writable(path: Path, sources: Iterable[Path | str] = ()) -> None:
+    """`sources` are the job's files and any other inputs, as `refuse_own` takes them."""
     try:
         if path.is_dir():
             raise InputError(f"{path}: is a folder. Name a file.")
@@ -22,10 +23,8 @@ def require_writable(path: Path, sources: Iterable[Path] = ()) -> None:
             )
         if path.is_file() and path.suffix in (".py", ".toml"):
             raise InputError(f"{path}: may be a model or a job, and was left alone. Name another output.")
-        if path.is_file() and any(source.exists() and path.samefile(source) for source in sources):
-            raise InputError(f"{path}: is one of the inputs, and was left alone. Name another output.")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise InputError(f"{path}: cannot be written: it is read-only.")
+        refuse_own(path, sources)
+        refuse_read_only(path)
         folder = path.resolve().parent
         if not _is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"{path}: cannot be written: its folder does not exist, or is read-only.")
@@ -38,8 +37,8 @@ def _is_stream(path: Path) -> bool:
     return path.exists() and not path.is_file()
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    require_writable(path)
+def write_whole(path: Path, content: bytes, sources: Iterable[Path | str] = ()) -> None:
+    require_writable(path, sources)
     target = path.resolve()
     draft = target.with_name(f".covey-{secrets.token_hex(6)}.part")
     try:

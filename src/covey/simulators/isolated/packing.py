@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 
 from covey.errors import InputError
-from covey.job.functions import FILE_MODULE
+from covey.job.model_files import PREFIX, top_level
 from covey.job.neighbours import INSTALLED, find, in_use
 from covey.job.simulator import Simulator
 from covey.job.snapshot import Source, restore, sources_of
@@ -72,7 +72,7 @@ class PackedModel:
             # file may read others that this machine lacks, but then the pickle has what it read.
             with suppress(Exception):
                 module = _run(self.source, self.simulator.files)
-                if self.name and self.source.module.startswith(FILE_MODULE):
+                if self.name and self.source.module.startswith(PREFIX):
                     return getattr(module, self.name)
         with suppress(Exception):
             return pickle.loads(self.model)
@@ -109,14 +109,14 @@ def pack(simulator: Simulator) -> PackedModel:
 
 
 def _is_the_user_s(module: str, file: str) -> bool:
-    return file.endswith(".py") and not file.startswith(INSTALLED) and module.split(".")[0] != "covey"
+    return file.endswith(".py") and not file.startswith(INSTALLED) and top_level(module) != "covey"
 
 
 def _files_now(module: str, file: Path) -> list[Source]:
     """A module and the neighbours that it has imported, for a function that the job did not load itself."""
     folder = next((each for each in file.parents if not (each / "__init__.py").is_file()), file.parent)
     try:
-        near = find(folder, [module.split(".")[0]], [file])
+        near = find(folder, [top_level(module)], [file])
         used = {name: path for name, path in near.items() if in_use(name, path)}
         return [Source.read(module, file), *sources_of(used)]
     except OSError:  # it has been removed since
