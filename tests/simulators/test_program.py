@@ -40,8 +40,8 @@ def test_a_run_gets_its_deck_files_and_rows_in_a_fresh_folder(build, tmp_path):
     )
     runs = model(points([1, 2, 3], [1 / 3, 0, 1e-9]))
     assert runs.outputs.tolist() == [[4.0, 6.0]] * 2
-    assert (seen / "in/deck").read_bytes() == b"\xb5m 0.3333333333333333 1e-09 7\r\n"
-    assert (seen / "x.csv").read_text().splitlines()[1:3] == [f'{1 / 3},4.0,"a,b"', f"{2 / 3},,$(c)"]
+    assert (seen / "in/deck").read_bytes() == b"\xb5m 0.3333333333333333 1.0e-09 7\r\n"
+    assert (seen / "x.csv").read_text().splitlines()[1:3] == [f'{1 / 3},4,"a,b"', f"{2 / 3},,$(c)"]
     assert (seen / "mesh.dat").read_text() == (folder / "mesh.dat").read_text() == "mesh"
     assert (seen / "big.dat").readlink() == folder / "big.dat"
     assert not list((seen / "out").iterdir())
@@ -205,3 +205,47 @@ def test_a_model_in_use_can_be_pickled(build):
     copy = cloudpickle.loads(cloudpickle.dumps(model))
     assert copy(points(4)).outputs.tolist() == [[4, 4, 4]]
     copy.close()
+
+
+def test_steps_run_in_turn_in_one_folder(build):
+    steps = [
+        [
+            "sh",
+            "-c",
+            "printf '#!/bin/sh\\necho Y; seq 2; cat n' > solve; chmod +x solve; echo {{ 2 * a }} > n",
+        ],
+        ["./solve"],
+        ["sh", "-c", "echo End; test {{ a }} != 2.0"],
+    ]
+    result = {"file": "stdout.txt", "after": "Y", "until": "End", "columns": ["y"]}
+    runs = build(experiment(steps=steps, result=result))(points(4, 2))
+    assert runs.outputs[0].tolist() == [1, 2, 8] and runs.status.tolist() == [Status.OK, Status.ERROR]
+    assert 'exited with code 1 in step 3, "sh"' in runs.message
+
+
+def test_a_damaged_listing_fails_its_run_with_the_file_and_line(build):
+    script = "printf 'Y\\n1\\n{{ a }}\\n*****\\nEnd\\n' > run.log"
+    runs = build(shell(script, result={"file": "run.log", "after": "Y", "columns": ["y"]}))(points(1))
+    assert runs.status.tolist() == [Status.ERROR] and "run.log, line 4" in runs.message
+
+
+def test_a_value_that_cannot_be_written_fails_its_run(build):
+    runs = build(shell(": {{ a:4 }} {{ log(a) }};" + LINE))(points(1, 1e-20, -1))
+    assert runs.failed.tolist() == [False, True, True] and "does not fit the 4 characters" in runs.message
+
+
+def test_every_folder_can_be_kept_with_the_point_that_was_written(build, tmp_path):
+    build(shell(LINE.replace("{{ a }}", "{{ a:.2f }}"), tmp_path, keep="runs"))(points(1 / 3, 2 / 3))
+    notes = sorted((kept / "covey-run.txt").read_text().split()[-1] for kept in (tmp_path / "runs").iterdir())
+    assert notes == ["0.33", "0.67"] and len(list(tmp_path.glob("runs/*/out.csv"))) == 2
+
+
+def test_labels_reach_a_program_as_they_were_typed(build, tmp_path):
+    (tmp_path / "data.csv").write_text("id,note,y\n007,=a,1\n12,b,1\n")
+    script = (
+        f"echo {{{{ id }}}} {{{{ id + 1 }}}} $(tail -1 in.csv) >> {tmp_path}/seen; echo y; echo {{{{ a }}}}"
+    )
+    build(shell(script, tmp_path, data="data.csv", per_row=True, inputs="in.csv", result="stdout.txt"))(
+        points(1)
+    )
+    assert (tmp_path / "seen").read_text() == "007 8.0 007,=a,1\n12 13.0 12,b,1\n"

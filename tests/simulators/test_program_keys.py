@@ -10,6 +10,7 @@ from seeded import seeded
 from simulators.outside import NORMAL, experiment
 
 from covey.errors import InputError
+from covey.job.formats import NumberFormat
 from covey.job.template import parse_template
 
 SIZES = {"E": None, "k": 3, "n": None}
@@ -22,9 +23,13 @@ VALUES = {"E": 0.1 + 0.2, "k": np.array([1.0, 2.5, 1e-300]), "n": 40.0}
         ("E={{ E }};{{E}}", "E=0.30000000000000004;0.30000000000000004"),
         ("{{ E:14.7e }}|", " 3.0000000e-01|"),
         ("{{ k[1] }} {{ k[2]:.1e }}", "2.5 1.0e-300"),
-        ("{{ k }}", "1.0 2.5 1e-300"),
+        ("{{ k }}", "1.0 2.5 1.0e-300"),
         ("{{ n:4d }}", "  40"),
         ("{{1, 2}, {3, 4}} {{{ n }}}", "{{1, 2}, {3, 4}} {40.0}"),
+        ("{{ n / 1440:.3e }} {{ -k[-1] }} {{ (n + 2) * k[:2]:d }}", "2.778e-02 -1.0e-300 42 105"),
+        ("{{0}} {{1e5}} {{1, E}}", "{{0}} {{1e5}} {{1, E}}"),
+        ('k\r\n  {{ k:4.1f | per_line=2, sep="," }}', "k\r\n   1.0, 2.5\r\n   0.0"),
+        ("{{ n * 1e5:8.3f }}|{{ E / 7:8 }}|{{ -E * 1e-100:9.3e }}", "4000000.|0.042857|-3.0e-101"),
         ('{{ "{{" }} E }}', "{{ E }}"),
     ],
 )
@@ -33,18 +38,26 @@ def test_placeholders_are_filled(text, expected):
 
 
 @seeded(100)
-@given(st.floats(allow_nan=False))
-def test_a_value_reaches_the_deck_exactly(value):
-    assert float(parse_template("{{ E }}", "deck", SIZES).render({"E": np.float64(value)})) == value
+@given(st.floats(-1e300, 1e300), st.sampled_from(["", "10", "12.5e", "9.3f", "+10.4G"]))
+def test_a_value_keeps_to_its_width_and_is_known_as_written(value, text):
+    form = NumberFormat(text)
+    cell = form.write(value)
+    assert len(cell) <= (form.width or 20) and ("." in cell or text.endswith("G"))
+    assert float(cell) == form.written(value) == form.written(float(cell))
+    if not text:
+        assert float(cell) == pytest.approx(value, rel=1e-12, abs=0)
+        assert float(cell) == value or len(repr(value)) > 20
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
         ("{{ e }}", 'Did you mean "E"'),
-        ("{{ E * 2 }}", 'no "E * 2"'),
+        ("{{ 2 * Ee }}", 'no "Ee"'),
+        ("{{ E:1.5e }}", "outgrows the width"),
+        ("{{ E | per_line=2 }}", "not a vector"),
+        ("{{ k | perline=2 }}", "neither"),
         ("{{ k[3] }}", "from 0 to 2"),
-        ("{{ k[-1] }}", "from 0 to 2"),
         ("{{ E[0] }}", "not a vector"),
         ("{{ E:E14.7 }}", "not a format"),
         ("{{ E }", "not closed"),
@@ -81,6 +94,16 @@ def program(folder, **keys):
         ({"command": ["sh", "{jobdir}/sim.sh"]}, 'Did you mean "job_dir"'),
         ({"command": ["sh", "{job_dir}/sin.sh"]}, 'Did you mean "sim.sh"'),
         ({"command": ["sh", "a\0"]}, "NUL"),
+        ({"steps": [["sh"]]}, "either"),
+        ({"command": None, "steps": [["sh"], ["no-such-step"]]}, "steps[1]"),
+        ({"result": {"file": "out", "aftr": "x"}}, 'Did you mean "after"'),
+        ({"result": {"after": "x"}}, '"file" is missing'),
+        ({"result": {"file": "out", "occurrence": 2}}, "not given"),
+        ({"result": {"file": "out", "after": "x", "occurrence": 0}}, "result.occurrence"),
+        ({"result": {"file": "out", "until": " "}}, "some text"),
+        ({"result": {"file": "out", "columns": ["x", "Y"]}}, 'but not "y"'),
+        ({"match": "X"}, 'Did you mean "x"'),
+        ({"keep": "tables/runs"}, "copied into every run"),
         ({"result": None}, '"result" is missing'),
         ({"result": "../out.csv"}, "inside the folder"),
         ({"result": "deck"}, "already taken"),

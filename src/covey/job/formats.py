@@ -2,11 +2,14 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from covey.problem.arrays import Array
 
 DEFAULT_WIDTH = 20  # CalculiX, Abaqus and others read no more of a number than this
 SPECIFICATION = re.compile(r"(?P<align>.?[<>=^])?(?P<sign>[-+ ]?)z?#?0?(?P<width>\d*)(?P<rest>.*)", re.DOTALL)
@@ -76,6 +79,17 @@ class NumberFormat:
                 f'{value!r} does not fit the {self.width} characters of the format "{self.text}"'
             )
         return text
+
+
+def written(formats: Mapping[int, NumberFormat], points: Array) -> Array:
+    """Points as a program reads them, given the format of each element that has one."""
+    if not formats:
+        return points
+    rounded = np.array(points, float, order="C")
+    for point in rounded.reshape(-1, rounded.shape[-1]):
+        for index, form in formats.items():
+            point[index] = form.written(point.item(index))
+    return rounded
 
 
 def fitted(value: float, width: int) -> str:

@@ -31,6 +31,8 @@ def _known_keys(table: type[Keys], path: tuple[int | str, ...]) -> list[str]:
     """The keys that are allowed in the table at `path`."""
     parts = iter(path)
     for part in parts:
+        if part == table.__name__:  # the name that pydantic gives to a member of a union
+            continue
         annotation = table.model_fields[str(part)].annotation
         table = _tables_in(annotation)[0]
         if get_origin(annotation) in (dict, list):
@@ -48,12 +50,18 @@ def _path(location: tuple[int | str, ...], data: Any) -> str:
     return text.removeprefix(".")
 
 
+def _urgency(fault: Mapping[str, Any]) -> int:
+    """A key that is missing from a table explains why that table is not some other type either."""
+    in_union = len(fault["loc"]) > 1 and str(fault["loc"][-2]).endswith("Keys")
+    return 0 if fault["type"] == "extra_forbidden" else 1 if fault["type"] == "missing" and in_union else 2
+
+
 def validate(table: type[K], data: Mapping[str, Any], name: str) -> K:
     """The keys, or an InputError about the first one that is wrong. A misspelt key comes first."""
     try:
         return table.model_validate(data)
     except ValidationError as error:
-        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        faults = sorted(error.errors(), key=_urgency)
     first, key = faults[0], str(faults[0]["loc"][-1])
     path = _path(first["loc"], data)
     if first["type"] == "extra_forbidden":

@@ -6,47 +6,74 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePosixPath
+from typing import Literal
 
 from pydantic import Field
 
 from covey.errors import InputError, suggest
-from covey.job.keys import Keys
+from covey.job.formats import MisfitError
+from covey.job.keys import Count, Keys
 from covey.job.tables.table import Table
-from covey.job.template import Sizes, Slot, Template, expand, expand_in, parse_template, rounding_notes
+from covey.job.template import Slot, Template, expand, expand_in, parse_template, rounding_notes
+from covey.problem.expressions import Sizes
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
-READING_KEYS = frozenset({"result", "result_columns", "interpolate"})  # each experiment may have its own
+READING_KEYS = frozenset(
+    {"result", "result_columns", "interpolate", "match"}
+)  # an experiment may have its own
+LATER_KEYS = frozenset({"steps", "match"})  # a digest leaves them out while they are unset
 SCRIPT = re.compile(r"[\w./-]+\.(py|sh|bash|csh|awk|pl|rb|R|r|jl|m|lua|tcl|js|jar)")
+
+
+class ListingKeys(Keys):
+    file: str
+    after: str | None = None
+    until: str | None = None
+    occurrence: Count | Literal["last"] = 1
+    columns: list[str] | None = Field(default=None, min_length=1)
+    values: dict[str, str] | None = Field(default=None, min_length=1)
 
 
 class ProgramKeys(Keys):
     command: list[str] | None = None
+    steps: list[list[str]] | None = None  # several commands, one after another
     templates: dict[str, str] = Field(default_factory=dict)  # name in the run's folder: template's path
     files: list[str] = Field(default_factory=list)  # copied into the run's folder
     links: list[str] = Field(default_factory=list)  # linked there, for what is large and only read
     inputs: str | None = None
     stdin: str | None = None  # the file in the run's folder to give as standard input
-    result: str | None = None
+    result: str | ListingKeys | None = None
     result_columns: dict[str, str] | list[str] | None = None
     interpolate: str | None = None  # the column that is the abscissa of both the data and the result
+    match: str | list[str] | None = None  # the columns that pair their rows
     per_row: bool = False
+    keep: str | None = None  # where every run's folder is kept
     scratch: str | None = None
     environment: dict[str, str] = Field(default_factory=dict)
     keep_slurm: bool = False
 
+    @property
+    def commands(self) -> dict[str, list[str]]:
+        """Each by its key."""
+        if self.steps is None:
+            return {"command": self.command or []}
+        return {f"steps[{i}]": step for i, step in enumerate(self.steps)} or {"steps": []}
+
 
 @dataclass(frozen=True)
 class Program:
-    command: tuple[Template, ...]
+    steps: tuple[tuple[Template, ...], ...]
     templates: Mapping[str, Template]  # these three are keyed by the name in the run's folder
     files: Mapping[str, Path]
     links: Mapping[str, Path]
     inputs: str | None
     stdin: str | None
     per_row: bool
+    keep: Path | None
     scratch: str | None  # its variables are expanded on the machine that makes the run
     environment: Mapping[str, str]
     keep_slurm: bool
@@ -56,6 +83,19 @@ class Program:
     code: str  # a digest of what is run
     source: str  # and of that together with how its result is read
     notes: tuple[str, ...]
+
+    @property
+    def slots(self) -> list[Slot]:
+        return _slots(self.steps, self.templates)
+
+
+def _slots(steps: Iterable[Iterable[Template]], templates: Mapping[str, Template]) -> list[Slot]:
+    return [slot for template in chain(*steps, templates.values()) for slot in template.slots]
+
+
+def step_stream(name: str, step: int) -> str:
+    """Where one of several steps, counted from 1, prints what then joins STDOUT or STDERR."""
+    return name.replace(".", f".{step}.")
 
 
 def load_program(
@@ -68,8 +108,11 @@ def load_program(
 ) -> Program:
     """Check all that can be checked without a run. `free` says which names are inferred; by default all."""
     folder = folder.resolve()
-    if not keys.command or not keys.command[0]:
-        raise InputError(f"{place}.command: give the program and its arguments as a list.")
+    if keys.command is not None and keys.steps is not None:
+        raise InputError(f'{place}: give either "command" or "steps".')
+    for key, command in keys.commands.items():
+        if not command or not command[0]:
+            raise InputError(f"{place}.{key}: give the program and its arguments as a list.")
     _check_text(keys, place)
     placed = _placed_names(keys, place)
     files = {Path(path).name: _found(folder, path, f"{place}.files") for path in keys.files}
@@ -82,27 +125,29 @@ def load_program(
         name: parse_template(text, f"{place}.templates: {keys.templates[name]}", offered, words=words)
         for name, text in decks.items()
     }
-    parsed = [
-        parse_template(word, f"{place}.command", offered, words=words, numbered=False)
-        for word in keys.command
-    ]
-    command = [expand_in(word, folder, f"{place}.command") for word in parsed]
-    command[0] = Template((_executable(command[0], folder, placed, keys, f"{place}.command"),))
+    steps: list[tuple[Template, ...]] = []
+    for key, command in keys.commands.items():
+        where = f"{place}.{key}"
+        parsed = [parse_template(word, where, offered, words=words, numbered=False) for word in command]
+        first, *rest = (expand_in(word, folder, where) for word in parsed)
+        made = steps and command[0].startswith("./") and not (first.slots or (folder / command[0]).exists())
+        steps.append((first if made else Template((_executable(first, folder, keys, where),)), *rest))
 
-    slots = [slot for template in (*command, *templates.values()) for slot in template.slots]
+    slots = _slots(steps, templates)
     inferred = frozenset(sizes if free is None else free)
     for slot in slots:
         _check_slot(slot, keys, table, sizes, free or ())
-    names = frozenset(slot.name for slot in slots)
+    names = frozenset(name for slot in slots for name in slot.names)
     code, source = _digests(keys, decks, folder, place)
     return Program(
-        command=tuple(command),
+        steps=tuple(steps),
         templates=templates,
         files=files,
         links=links,
         inputs=keys.inputs,
         stdin=keys.stdin,
         per_row=keys.per_row,
+        keep=None if keys.keep is None else _kept_in(keys.keep, folder, files, f"{place}.keep"),
         scratch=keys.scratch,
         environment={
             name: expand(value, folder, f"{place}.environment") for name, value in keys.environment.items()
@@ -124,11 +169,18 @@ def find_executable(name: str, environment: Mapping[str, str]) -> str | None:
     return found and os.path.abspath(found)
 
 
+def _kept_in(name: str, folder: Path, files: Mapping[str, Path], place: str) -> Path:
+    path = (folder / os.path.expanduser(name)).resolve()
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{place}: {path} is not a folder.")
+    for copied in (each for each in files.values() if path.is_relative_to(each.resolve())):
+        raise InputError(f"{place}: {path} lies in {copied.name}, which is copied into every run's folder.")
+    return path
+
+
 def _check_text(keys: ProgramKeys, place: str) -> None:
-    for key in ProgramKeys.model_fields:
-        value = getattr(keys, key)
-        texts = [*value, *value.values()] if isinstance(value, dict) else value
-        if any("\0" in text for text in (texts if isinstance(texts, list) else [str(texts)])):
+    for key, value in keys.model_dump(include={*ProgramKeys.model_fields}).items():
+        if r"\u0000" in json.dumps(value).replace(r"\\", ""):
             raise InputError(f"{place}.{key}: a name or an argument cannot hold a NUL character.")
     for name in keys.environment:
         if not name or "=" in name:
@@ -140,8 +192,11 @@ def _placed_names(keys: ProgramKeys, place: str) -> set[PurePosixPath]:
     wanted = [("templates", name) for name in keys.templates]
     wanted += [(key, Path(path).name) for key in ("files", "links") for path in getattr(keys, key)]
     wanted += [] if keys.inputs is None else [("inputs", keys.inputs)]
-    wanted += [] if keys.result in (STDOUT, STDERR) else [("result", keys.result or "")]
-    taken = {PurePosixPath(name): "the program's output" for name in (STDOUT, STDERR)}
+    result = keys.result.file if isinstance(keys.result, ListingKeys) else keys.result or ""
+    printed = [STDOUT, STDERR]
+    printed += [step_stream(name, step + 1) for step in range(len(keys.steps or ())) for name in printed]
+    wanted += [] if result in printed else [("result", result)]
+    taken = {PurePosixPath(name): "the program's output" for name in printed}
     links = {Path(path).name for path in keys.links}
     for key, name in wanted:
         path = PurePosixPath(name)
@@ -152,7 +207,7 @@ def _placed_names(keys: ProgramKeys, place: str) -> set[PurePosixPath]:
         if len(path.parts) > 1 and path.parts[0] in links:
             raise InputError(f'{place}.{key}: "{name}" lies in a linked folder, which all runs share.')
         taken[path] = f'taken by "{key}"'
-    plain = {*map(PurePosixPath, [*keys.templates, keys.inputs or STDOUT, keys.result or STDOUT])}
+    plain = {*map(PurePosixPath, [*keys.templates, keys.inputs or STDOUT, result])}
     for key, name in wanted:
         for parent in plain.intersection(PurePosixPath(name).parents):
             raise InputError(f'{place}.{key}: "{name}" cannot be made, because "{parent}" is a file.')
@@ -182,9 +237,7 @@ def _is_text(table: Table, name: str) -> bool:
     return bool(table.column(name).dtype.kind not in "fiub")
 
 
-def _executable(
-    word: Template, folder: Path, placed: set[PurePosixPath], keys: ProgramKeys, place: str
-) -> str:
+def _executable(word: Template, folder: Path, keys: ProgramKeys, place: str) -> str:
     """An absolute path, one in the run's folder, or a bare name to look up where the run is made."""
     if word.slots:
         raise InputError(f"{place}: the program's own name cannot hold a placeholder.")
@@ -211,25 +264,29 @@ def _executable(
 
 
 def _check_slot(slot: Slot, keys: ProgramKeys, table: Table, sizes: Sizes, free: Collection[str]) -> None:
-    named = f'{slot.place}: "{slot.name}"'
-    if slot.whole and slot.name in free:
-        raise InputError(f"{named} is inferred, so it is not a whole number.")
-    if slot.name in sizes:
-        if keys.per_row and slot.name in table.names:
-            raise InputError(
-                f'{named} is both a column and a parameter or constant. Rename it with "columns".'
-            )
-    elif not keys.per_row:
-        raise InputError(f'{named} is a column. Set per_row = true, or hand over all rows with "inputs".')
-    else:
-        for value in table.column(slot.name):
-            slot.write(value)
+    for name in slot.names:
+        named = f'{slot.place}: "{name}"'
+        if slot.format.whole and slot.source and name in free:
+            raise InputError(f"{named} is inferred, so it is not a whole number.")
+        if name in sizes:
+            if keys.per_row and name in table.names:
+                raise InputError(
+                    f'{named} is both a column and a parameter or constant. Rename it with "columns".'
+                )
+        elif not keys.per_row:
+            raise InputError(f'{named} is a column. Set per_row = true, or hand over all rows with "inputs".')
+    if slot.expression is None and slot.text not in sizes:
+        try:
+            for value in table.column(slot.text):
+                slot.fill({slot.text: value})
+        except MisfitError as error:
+            raise InputError(str(error)) from None
 
 
 def _stray_file_notes(
     keys: ProgramKeys, folder: Path, placed: set[PurePosixPath], place: str
 ) -> Iterator[str]:
-    for word in (keys.command or [])[1:]:
+    for key, word in [(key, word) for key, command in keys.commands.items() for word in command[1:]]:
         path = PurePosixPath(word)
         if (
             not path.is_absolute()
@@ -237,17 +294,18 @@ def _stray_file_notes(
             and os.path.isfile(folder / word)
         ):
             yield (
-                f'{place}.command: "{word}" is beside the job, but the program runs in a fresh folder. '
+                f'{place}.{key}: "{word}" is beside the job, but the program runs in a fresh folder. '
                 f'If it reads that file, write "{{job_dir}}/{word}".'
             )
 
 
 def _scripts(keys: ProgramKeys, folder: Path, place: str) -> list[Path]:
     """The code that the command names in the job's folder. Its other files may be logs, which change."""
-    first, *_ = words = keys.command or [""]
-    names = [word.removeprefix("{job_dir}/") for word in words if word.startswith("{job_dir}/")]
-    if "/" in first and not first.startswith(("/", "{")):
-        names.append(first)
+    names = []
+    for words in keys.commands.values():
+        names += [word.removeprefix("{job_dir}/") for word in words if word.startswith("{job_dir}/")]
+        if "/" in words[0] and not words[0].startswith(("/", "{")) and (folder / words[0]).exists():
+            names.append(words[0])
     return [
         _found(folder, name, place)
         for name in names
@@ -260,7 +318,8 @@ def _digests(keys: ProgramKeys, decks: Mapping[str, str], folder: Path, place: s
 
     Links count by size alone, since they may be too large for every rank to read.
     """
-    settings = keys.model_dump(include={*ProgramKeys.model_fields} - {"scratch", "keep_slurm"})
+    settings = keys.model_dump(include={*ProgramKeys.model_fields} - {"scratch", "keep", "keep_slurm"})
+    settings = {key: value for key, value in settings.items() if value is not None or key not in LATER_KEYS}
     contents = []
     links = [folder / name for name in keys.links]
     for top in [*(folder / name for name in keys.files), *_scripts(keys, folder, f"{place}.command"), *links]:

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from covey.job.experiment import Experiment
+from covey.job.formats import NumberFormat, written
 from covey.job.functions import Function, digest_of
 from covey.job.program import Program
 from covey.job.snapshot import Source
 from covey.job.tables.table import Table
-from covey.problem.arrays import Indices, Mask, Vector
+from covey.problem.arrays import Array, Indices, Mask, Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,22 @@ class Simulator:
         blind = isinstance(model, Program) and model.inputs is None and not model.per_row
         return None if blind else self.table.rows
 
+    @cached_property
+    def formats(self) -> dict[int, NumberFormat]:
+        """For each element of a point that a program gets only as it is, and in one format, that format."""
+        found: dict[int, set[NumberFormat | None]] = {}
+        for slot in self.model.slots if isinstance(self.model, Program) else ():
+            for name in self.free.keys() & slot.names:
+                where, element = self.free[name], slot.source[1] if slot.source else None
+                indices = range(where.start, where.stop) if isinstance(where, slice) else [where]
+                for index in indices if element is None else [indices[element]]:
+                    found.setdefault(index, set()).add(slot.format if slot.source else None)
+        return {index: form for index, forms in found.items() if len(forms) == 1 and (form := forms.pop())}
+
+    def written(self, points: Array) -> Array:
+        """The points that are really run, once a program's formats have rounded them."""
+        return written(self.formats, points)
+
     def sees(self, size: int) -> Mask:
         """Which of a point's `size` elements it is handed."""
         seen = np.zeros(size, bool)
@@ -83,7 +100,7 @@ class Simulator:
 def _call(simulator: Simulator) -> Hashable:
     """Equal for two simulators only if their calls could not be told apart."""
     model, table = simulator.model, simulator.table
-    how = (model.scratch, model.keep_slurm) if isinstance(model, Program) else _function(model)
+    how = (model.scratch, model.keep, model.keep_slurm) if isinstance(model, Program) else _function(model)
     constants = sorted(simulator.constants.items(), key=lambda item: item[0])
     return (
         simulator.code, how, simulator._rows, repr(simulator.free), simulator.declared,

@@ -9,7 +9,7 @@ from covey.job.functions import Function, Loader, digest_of
 from covey.job.observations import at, positive_names
 from covey.job.parameters import check_name
 from covey.job.program import READING_KEYS, Program, ProgramKeys, load_program
-from covey.job.reading import load_reading
+from covey.job.reading import load_match, load_reading
 from covey.job.schema import ExperimentKeys, JobKeys, SimulatorKeys
 from covey.job.simulator import Simulator
 
@@ -71,29 +71,34 @@ class SimulatorLoader:
             constants = {k: value for k, value in constants.items() if k in keys.uses or k in keys.constants}
 
         model: Function | Program
-        if (keys.model is None) == (keys.command is None):
+        is_program = keys.command is not None or keys.steps is not None
+        experiment = replace(
+            experiment, match=load_match(keys, experiment.place, experiment.table, experiment.observed)
+        )
+        if (keys.model is not None) == is_program:
             also = "" if keys.simulator else ', or name a "simulator"'
-            raise InputError(f'{place}: give either a Python "model" or a "command"{also}.')
-        if keys.command is None:
-            for key in sorted(keys.model_fields_set & ProgramKeys.model_fields.keys()):
+            raise InputError(f'{place}: give either a Python "model" or a "command" (or "steps"){also}.')
+        if not is_program:
+            for key in sorted(keys.model_fields_set & ProgramKeys.model_fields.keys() - {"match"}):
                 where = experiment.place if key in READING_KEYS else place
                 raise InputError(f'{where}.{key}: applies only to a "command", not to a Python "model".')
             with at(f"{place}.model"):
                 model, source, files = self.loader.load(keys.model)
-            experiment = replace(experiment, constants=constants, source=source)
+            read_as = source if keys.match is None else digest_of(source, repr(experiment.match))
+            experiment = replace(experiment, constants=constants, source=read_as)
         else:
             if keys.vectorized:
                 raise InputError(f'{place}.vectorized: applies only to a Python "model".')
             sizes = {key: w.stop - w.start if isinstance(w, slice) else None for key, w in free.items()}
             sizes |= {key: None if isinstance(v, float) else len(v) for key, v in constants.items()}
-            reading = load_reading(keys, experiment.place, experiment.table)
+            reading = load_reading(keys, experiment.place, experiment.table, list(experiment.observed))
             model = load_program(keys, self.loader.folder, place, experiment.table, sizes, free)
             experiment = replace(experiment, constants=constants, reading=reading, source=model.source)
             source, files = model.code, ()
             free = {key: where for key, where in free.items() if key in model.reads}
             constants = {key: value for key, value in constants.items() if key in model.reads}
 
-        declared = keys.uses is not None or keys.command is not None
+        declared = keys.uses is not None or is_program
         read = sorted(key for key in constants if declared or key not in self.noise_names)
         errors = {column for noise in keys.observe.values() for column in positive_names(noise)}
         return Simulator(

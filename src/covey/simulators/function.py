@@ -15,6 +15,7 @@ from covey.problem.arrays import Array, Matrix, Vector
 from covey.problem.seams import Raw, Runs, Status, join
 from covey.simulators.model import graded
 from covey.simulators.selection import BARE, OutputError, observed_values
+from covey.simulators.text_outputs import packed
 
 FLOAT = np.dtype(float)
 
@@ -71,6 +72,27 @@ def _numbers(value: Any) -> Array | None:
     return np.asarray(numbers if type(numbers) is np.ndarray else np.ma.filled(numbers, np.nan))
 
 
+def _labels(returned: Any, table: Table) -> dict[str, Any]:
+    """What has the name of a column of the data: an output, a pandas index, or an xarray coordinate."""
+    found = {name: returned[name] for name in returned.keys() if name in table.names}  # noqa: SIM118
+    for value in (returned[name] for name in returned.keys()):  # noqa: SIM118
+        if type(value) is np.ndarray:
+            continue
+        if hasattr(value, "coords"):
+            attached = {name: value.coords[name].values for name in value.coords if name in table.names}
+        elif hasattr(index := getattr(value, "index", None), "get_level_values"):
+            attached = {name: index.get_level_values(name) for name in index.names if name in table.names}
+            if index.names == [None] and index.inferred_type == "string":
+                texts = {name: cells for name, cells in table.columns.items() if cells.dtype.kind == "U"}
+                attached = {name: index for name, cells in texts.items() if set(cells) <= set(index)}
+        else:
+            continue
+        for name, labels in attached.items():
+            if not np.array_equal(found.setdefault(name, labels), labels):
+                raise OutputError(f'the model returned outputs whose "{name}" differ from each other')
+    return found
+
+
 class FunctionModel:
     def __init__(self, simulator: Simulator) -> None:
         assert callable(simulator.model)
@@ -94,7 +116,7 @@ class FunctionModel:
             if not self._vectorized:
                 return join([self._run(point) for point in points])
             try:
-                raw = self._outputs(self._call(points, (len(points), 1)))
+                raw = self._outputs(self._call(points, (len(points), 1)), len(points))
                 outputs = observed_values(self._simulator, raw, (len(points), self._table.rows))
                 return graded(self._simulator, outputs, Stacked(raw, len(points)))
             except (Exception, SystemExit) as error:
@@ -124,7 +146,9 @@ class FunctionModel:
             ):
                 outputs: Vector = returned.flatten()
             else:
-                outputs = observed_values(self._simulator, self._outputs(returned), self._shape).ravel()
+                outputs = observed_values(
+                    self._simulator, self._outputs(returned, int(self._vectorized)), self._shape
+                ).ravel()
         except (Exception, SystemExit) as error:
             return self._failure(error)
         if isfinite(outputs.dot(outputs)) or np.isfinite(outputs).all():
@@ -146,8 +170,11 @@ class FunctionModel:
         x.table = self._table
         return self._function(theta, x)
 
-    def _outputs(self, returned: Any) -> Raw:
-        """Copies of all the numbers that the model returned. What is not observed may be anything."""
+    def _outputs(self, returned: Any, points: int = 0) -> Raw:
+        """Copies of all the numbers that the model returned. What is not observed may be anything.
+
+        Labels that the data has too are kept, for each of a vectorized call's `points`.
+        """
         if not hasattr(returned, "keys") or getattr(returned, "ndim", None) == 1:
             returned = {BARE: returned}
         raw = {}
@@ -157,6 +184,12 @@ class FunctionModel:
             elif name == BARE or name in self._observed:
                 column = name or self._observed[0]
                 raise OutputError(f'the model returned {returned[name]!r:.60} for "{column}", not numbers')
+        for name, labels in _labels(returned, self._table).items():
+            if name not in self._observed:
+                values = raw[name] if name in raw else _numbers(labels)
+                shared = points and np.ndim(labels) == 1 and self._table.rows > 1
+                key, array = packed(name, np.asarray(labels, dtype=str)) if values is None else (name, values)
+                raw[key] = np.broadcast_to(array, (points, *array.shape)) if shared else array
         return raw
 
     def _failure(self, error: BaseException) -> Runs:

@@ -1,12 +1,14 @@
 """An external program as a model: each run gets a fresh folder, and its result is read from a table."""
 
 import itertools
+import logging
 import os
 import re
-import shlex
 import shutil
 import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,42 +17,35 @@ from typing import Any
 import numpy as np
 
 from covey.errors import InputError
-from covey.job.program import STDERR, STDOUT, Program, find_executable
+from covey.job.formats import MisfitError
+from covey.job.program import STDERR, STDOUT, Program, find_executable, step_stream
 from covey.job.simulator import Simulator
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Runs, Status, join
 from covey.simulators.model import graded
-from covey.simulators.process.failures import describe, keep
+from covey.simulators.process.failures import keep
 from covey.simulators.process.pool import ProcessPool
 from covey.simulators.process.running import Ending, Interrupted, Supervisor, clean_environment
-from covey.simulators.program_result import fill, inputs_text, read_outputs, starts
+from covey.simulators.program_result import fill, read_outputs
+from covey.simulators.run_folder import Deck, Part, parts
 
 _serial = itertools.count(1)
 
 
 @dataclass(frozen=True)
-class Part:
-    """What one start of the program covers: the whole table, or with `per_row` one row."""
-
-    row: int | None
-    values: Mapping[str, Any]  # the row's columns
-    inputs: str
-
-
-@dataclass(frozen=True)
-class Site:
+class Machine:
     """What depends on the machine that makes the runs."""
 
     scratch: str
-    executable: str
+    executables: list[str]  # of each step
     environment: Mapping[str, str]
 
 
 class ProgramModel:
     def __init__(self, simulator: Simulator, program: Program, failures: Path | None) -> None:
         self._simulator, self._program, self._failures = simulator, program, failures
-        self._parts = _parts(simulator, program)
-        self._crew: ProcessPool[Supervisor] = ProcessPool()
+        self._parts = parts(simulator, program)
+        self._pool: ProcessPool[Supervisor] = ProcessPool()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ProgramModel, (self._simulator, self._program, self._failures)
@@ -59,31 +54,32 @@ class ProgramModel:
         return join([self._evaluate(point) for point in points])
 
     def close(self) -> None:
-        self._crew.close()
+        self._pool.close()
 
     @cached_property
-    def _site(self) -> Site:
+    def _machine(self) -> Machine:
         program, place = self._program, self._simulator.place
         environment = {**clean_environment(program.keep_slurm), **program.environment}
-        name = program.command[0].render({})
-        executable = name if "/" in name else find_executable(name, environment)
-        if executable is None:
-            raise InputError(f'{place}.command: there is no program "{name}" on {os.uname().nodename}.')
+        executables = []
+        for name in (step[0].render({}) for step in program.steps):
+            if not (executable := name if "/" in name else find_executable(name, environment)):
+                raise InputError(f'{place}: there is no program "{name}" on {os.uname().nodename}.')
+            executables.append(executable)
         if program.scratch is None:
-            return Site(tempfile.gettempdir(), executable, environment)
+            return Machine(tempfile.gettempdir(), executables, environment)
         scratch = os.path.expanduser(os.path.expandvars(program.scratch))
         if unset := re.search(r"\$\{?\w+\}?", scratch):
             raise InputError(f"{place}.scratch: {unset[0]} is not set on {os.uname().nodename}.")
-        return Site(str(program.folder / scratch), executable, environment)
+        return Machine(str(program.folder / scratch), executables, environment)
 
     def _evaluate(self, point: Vector) -> Runs:
-        simulator, scratch = self._simulator, self._site.scratch
+        simulator, scratch = self._simulator, self._machine.scratch
         start = partial(Supervisor, scratch, simulator.place)
         outputs, raw = np.zeros(simulator.observations), dict[str, Any]()
         runs = graded(simulator, outputs[None])
         for part in self._parts:
             try:
-                runs = self._crew.run(scratch, start, partial(self._run, point, part, outputs))
+                runs = self._pool.run(scratch, start, partial(self._run, point, part, outputs))
             except Interrupted as interruption:
                 runs = self._failure(Status.CRASH, f"the program {interruption}.", part)
             raw |= runs.raw[0] if runs.raw else {}
@@ -93,46 +89,54 @@ class ProgramModel:
 
     def _run(self, point: Vector, part: Part, outputs: Vector, supervisor: Supervisor, final: bool) -> Runs:
         """Start the program once, and fill in its share of `outputs`."""
-        simulator, program, site = self._simulator, self._program, self._site
-        theta = {name: point[where] for name, where in simulator.free.items()}
-        values = {**part.values, **simulator.constants, **theta}
-        arguments = [site.executable, *(word.render(values) for word in program.command[1:])]
+        simulator, program = self._simulator, self._program
         folder = supervisor.folder / f"run-{next(_serial)}"
         try:
-            self._furnish(folder, values, part)
+            deck = Deck.of(simulator, program, part, point)
+            deck.write(folder)
+        except MisfitError as error:
+            return self._failure(Status.ERROR, str(error), part)
         except OSError as error:
             where = os.uname().nodename
             raise InputError(f"{simulator.place}: cannot fill a run's folder on {where}: {error}.") from None
-        streams = [str(folder / name) for name in (program.stdin or os.devnull, STDOUT, STDERR)]
-        supervisor.start(arguments, str(folder), {**site.environment, "PWD": str(folder)}, streams)
-        runs = self._outcome(supervisor.wait(simulator.timeout, final), folder, part, outputs)
+        runs = self._outcome(self._steps(deck, folder, supervisor, final), folder, part, outputs)
         if runs.failed[0]:
-            note = f"{simulator.place}: {runs.message}\n\n{shlex.join(arguments)}\n\n"
-            kept = keep(folder, self._failures, note + describe(simulator.free, point))
+            kept = keep(folder, self._failures, f"{simulator.place}: {runs.message}\n\n{deck.note}")
             runs = replace(runs, message=runs.message.removesuffix(".") + "." + kept)
+        if program.keep:
+            _keep_run(deck, folder, program.keep)
         shutil.rmtree(folder, ignore_errors=True)
         return runs
 
-    def _furnish(self, folder: Path, values: Mapping[str, Any], part: Part) -> None:
-        program = self._program
-        folder.mkdir()
-        for name, source in program.files.items():
-            (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
-            for inner, _, _ in os.walk(folder / name):
-                os.chmod(inner, 0o700)  # a copy of a read-only folder could be neither used nor removed
-        for name, source in program.links.items():
-            (folder / name).symlink_to(source)
-        texts = {name: template.render(values) for name, template in program.templates.items()}
-        if program.inputs is not None:
-            texts[program.inputs] = part.inputs
-        for name in (*texts, *(fed.reading.file for fed in self._simulator.experiments if fed.reading)):
-            if "/" in name:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).unlink(missing_ok=True)  # a copied folder may hold an old result
-        for name, text in texts.items():
-            (folder / name).write_bytes(text.encode(errors="surrogateescape"))
-            if text.startswith("#!"):
-                (folder / name).chmod(0o755)
+    def _steps(self, deck: Deck, folder: Path, supervisor: Supervisor, final: bool) -> Ending:
+        """Until one fails. They share the timeout, and the first gets `stdin`."""
+        machine, timeout, began = self._machine, self._simulator.timeout, time.monotonic()
+        several = len(deck.steps) > 1
+        for step, (executable, words) in enumerate(zip(machine.executables, deck.steps, strict=True), 1):
+            if executable.startswith("./") and not (folder / executable).exists():
+                return Ending(Status.ERROR, f'left no "{executable}" for step {step} to run')
+            printed = {name: step_stream(name, step) if several else name for name in (STDOUT, STDERR)}
+            given = self._program.stdin if step == 1 else None
+            streams = [str(folder / name) for name in (given or os.devnull, *printed.values())]
+            environment = {**machine.environment, "PWD": str(folder)}
+            supervisor.start([executable, *words[1:]], str(folder), environment, streams)
+            left = timeout if step == 1 or timeout is None else max(timeout + began - time.monotonic(), 1e-3)
+            ending = supervisor.wait(left, final)
+            if not several:
+                break
+            for whole, own in printed.items():
+                with (
+                    suppress(FileNotFoundError),
+                    open(folder / own, "rb") as part,
+                    open(folder / whole, "ab") as to,
+                ):
+                    shutil.copyfileobj(part, to)
+            if ending.status is not Status.OK:
+                how = (
+                    f"did not finish within {timeout:g} s" if ending.status is Status.TIMEOUT else ending.how
+                )
+                return Ending(ending.status, f'{how} in step {step}, "{Path(executable).name}"')
+        return ending
 
     def _outcome(self, ending: Ending, folder: Path, part: Part, outputs: Vector) -> Runs:
         if ending.status is not Status.OK:
@@ -150,13 +154,18 @@ class ProgramModel:
         return Runs.failure(1, self._simulator.observations, status, message)
 
 
-def _parts(simulator: Simulator, program: Program) -> list[Part]:
-    table, parts = simulator.table, []
-    for row in starts(simulator):
-        values = {} if row is None else {name: table.column(name)[row] for name in program.row_columns}
-        rows = range(table.rows) if row is None else [row]
-        parts.append(Part(row, values, "" if program.inputs is None else inputs_text(table, rows)))
-    return parts
+def _keep_run(deck: Deck, folder: Path, kept: Path) -> None:
+    """The folder's name follows from the run, so ranks and workers need not agree on numbers.
+
+    A full disk must not cost the run's result.
+    """
+    try:
+        deck.annotate(folder)
+        shutil.rmtree(kept / deck.name, ignore_errors=True)
+        kept.mkdir(parents=True, exist_ok=True)
+        shutil.move(folder, kept / deck.name)
+    except OSError as error:
+        logging.getLogger("covey").warning("covey: a run's folder could not be kept in %s: %s", kept, error)
 
 
 def _last_words(folder: Path) -> str:
