@@ -225,7 +225,7 @@ class _Compiler:
         size, span = vector.size, f"Indices run from 0 to {vector.size - 1}."
         if isinstance(index, ast.Slice):
             start, stop, step = (
-                each and self._whole(each) for each in (index.lower, index.upper, index.step)
+                self._whole(each) if each else None for each in (index.lower, index.upper, index.step)
             )
             where = slice(start, stop, step)
             if step == 0 or not range(size)[where] or max(abs(start or 0), abs(stop or 0)) > size:

@@ -80,7 +80,8 @@ def _labels(returned: Any, table: Table) -> dict[str, Any]:
             continue
         if hasattr(value, "coords"):
             attached = {name: value.coords[name].values for name in value.coords if name in table.names}
-        elif hasattr(index := getattr(value, "index", None), "get_level_values"):
+        elif hasattr(getattr(value, "index", None), "get_level_values"):
+            index = value.index
             attached = {name: index.get_level_values(name) for name in index.names if name in table.names}
             if index.names == [None] and index.inferred_type == "string":
                 texts = {name: cells for name, cells in table.columns.items() if cells.dtype.kind == "U"}
@@ -177,7 +178,7 @@ class FunctionModel:
         """
         if not hasattr(returned, "keys") or getattr(returned, "ndim", None) == 1:
             returned = {BARE: returned}
-        raw = {}
+        raw: dict[str, Any] = {}
         for name in returned.keys():  # noqa: SIM118 (it need not be iterable)
             if (values := _numbers(returned[name])) is not None:
                 raw[str(name)] = values

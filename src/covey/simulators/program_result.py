@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from covey.job.experiment import Experiment
 from covey.job.program import Program
@@ -40,7 +42,7 @@ def output_name(reading: Reading, row: int | None, column: str) -> str:
 
 def read_outputs(simulator: Simulator, folder: Path, row: int | None) -> Raw:
     """Every column of numbers in the tables that one start of the program wrote, and their labels."""
-    raw, tables = {}, dict[str, Table]()
+    raw, tables = dict[str, NDArray[Any]](), dict[str, Table]()
     for experiment, reading, _ in served(simulator, row):
         if reading.name not in tables:
             tables[reading.name] = reading.read(folder)

@@ -221,7 +221,7 @@ class _Reader:
         for respell in (False, True):
             with suppress(ValueError):
                 text = _python_spelling(b"\n".join(rows)).split(b"\n") if respell else rows
-                values: Matrix = np.loadtxt(text, comments=None, ndmin=2, encoding="ascii")  # type: ignore[arg-type]
+                values: Matrix = np.loadtxt(text, comments=None, ndmin=2, encoding="ascii")
                 if values.shape == (len(rows), len(names)):
                     return values
         for row, line in zip(rows, lines, strict=True):
