@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage, as root: slurm-up.sh DIR
 #
-# Installs SLURM if it is missing, and starts a one-node cluster for tests/cluster, with its state in DIR.
+# Installs SLURM if it is missing, and starts a two-node cluster for tests/cluster, with its state in DIR.
 # The cluster lives in a network namespace of its own, with loopback only, so nothing else can reach it.
 # `DIR/enter COMMAND` runs a command there. The tests use it when COVEY_SLURM=DIR; slurm-down.sh stops it.
 set -euo pipefail
@@ -17,7 +17,7 @@ if [[ -e $state/enter ]]; then
     echo "$state holds a cluster already. Stop it with slurm-down.sh." >&2
     exit 1
 fi
-mkdir -p "$state"/{controller,node,munge}
+mkdir -p "$state"/{controller,n1,n2,munge}
 chmod 755 "$state" "$state/munge"
 trap 'tail -n 20 "$state"/*.log >&2 || true; bash "$(dirname "$0")/slurm-down.sh" "$state"' EXIT
 
@@ -32,10 +32,10 @@ printf '#!/bin/bash\nSLURM_CONF=%q exec %q netns exec %q "$@"\n' \
     "$state/slurm.conf" "$(command -v ip)" "$namespace" > "$state/enter"
 chmod +x "$state/enter"
 
-node=$(hostname -s)
+host=$(hostname -s)
 cat > "$state/slurm.conf" <<END
 ClusterName=covey
-SlurmctldHost=$node(127.0.0.1)
+SlurmctldHost=$host(127.0.0.1)
 SlurmUser=root
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 
@@ -45,22 +45,28 @@ AuthInfo=socket=$state/munge/socket,cred_expire=10
 StateSaveLocation=$state/controller
 SlurmctldPidFile=$state/slurmctld.pid
 SlurmctldLogFile=$state/slurmctld.log
-SlurmdSpoolDir=$state/node
-SlurmdPidFile=$state/slurmd.pid
-SlurmdLogFile=$state/slurmd.log
+SlurmdSpoolDir=$state/%n
+SlurmdPidFile=$state/%n.pid
+SlurmdLogFile=$state/%n.log
 
-# No cgroups, which containers seldom grant; and more CPUs than the machine may have.
+# No cgroups, which containers seldom grant. Both nodes bind their tasks to this machine's first two CPUs.
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+TaskPlugin=task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-NodeName=$node NodeAddr=127.0.0.1 CPUs=32 RealMemory=20000
+NodeName=DEFAULT CPUs=2 RealMemory=20000
+NodeName=n1 NodeHostname=$host NodeAddr=127.0.0.1 Port=6821
+NodeName=n2 NodeHostname=$host NodeAddr=127.0.0.1 Port=6822
 PartitionName=test Nodes=ALL Default=YES State=UP
 
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 ReturnToService=2
-KillWait=10
+KillOnBadExit=1
+
+# Patience, for a machine that is busy with other tests.
+KillWait=30
+MessageTimeout=60
 END
 echo CgroupPlugin=cgroup/v1 > "$state/cgroup.conf"
 
@@ -69,15 +75,15 @@ mungekey --create --force --keyfile="$munge/key"
 "$state/enter" munged --key-file="$munge/key" --socket="$munge/socket" --seed-file="$munge/seed" \
     --pid-file="$state/munged.pid" --log-file="$state/munged.log" </dev/null
 "$state/enter" slurmctld -c </dev/null
-"$state/enter" slurmd </dev/null
+for node in n1 n2; do "$state/enter" slurmd -N "$node" </dev/null; done
 
-for _ in {1..60}; do
-    if [[ $("$state/enter" sinfo --noheader --format=%t 2>/dev/null) == idle ]]; then
+for _ in {1..240}; do
+    if [[ $("$state/enter" sinfo --noheader --format='%D %t' 2>/dev/null) == "2 idle" ]]; then
         trap - EXIT
         echo "SLURM is up. Set COVEY_SLURM=$state to test against it."
         exit 0
     fi
     sleep 0.5
 done
-echo "SLURM's node did not come up." >&2
+echo "SLURM's nodes did not come up." >&2
 exit 1

@@ -20,16 +20,6 @@ fi
 data=$(realpath -sm -- "${files[task - 1]}") # a relative path would be taken from the job file's folder
 name=$(basename -- "$data")
 
-# For Open MPI, use --mpi=pmix. --wait ends the other ranks a minute after one has died.
-srun --mpi=pmi2 --wait=60 covey run "$job" --set "experiments.$experiment.data=$data" -o "$task-${name%.*}.h5"
-status=$?
-this=${SLURM_ARRAY_JOB_ID}_$task # one task's SLURM_JOB_ID is also the whole array's
-
-# srun gives 137 if a rank was deep in native code and had to be killed. After the warning, that is a stop.
-if ((status == 137)) && [[ $(squeue -h -j "$this" -o %L) == [012]:?? ]]; then status=75; fi
-
-# 75 means "stopped and saved".
-if ((status == 75 && ${SLURM_RESTART_COUNT:-0} < 50)); then
-    scontrol requeue "$this"
-fi
-exit "$status"
+# For Open MPI, use --mpi=pmix; on a Cray, --mpi=cray_shasta.
+exec covey requeue srun --mpi="${SLURM_MPI_TYPE:-pmi2}" \
+    covey run "$job" --set "experiments.$experiment.data=$data" -o "$task-${name%.*}.h5"

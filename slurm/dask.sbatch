@@ -17,11 +17,4 @@
 # This takes the place of the job file's [dask]. Add queue, account and interface as your site needs.
 workers='{ jobs = 4, workers_per_job = 8, memory = "8GB", walltime = "2:00:00" }'
 
-srun covey run --set "dask={ slurm = $workers }" "$@"
-status=$?
-
-# 75 means "stopped and saved". After scancel this line is never reached.
-if ((status == 75 && ${SLURM_RESTART_COUNT:-0} < 50)); then
-    scontrol requeue "$SLURM_JOB_ID"
-fi
-exit "$status"
+exec covey requeue srun covey run --set "dask={ slurm = $workers }" "$@"

@@ -16,6 +16,7 @@ LAYERS = [
     "store",
     "parallel",
     "simulators",
+    "cluster",
     "job",
     "assess",
     "methods",

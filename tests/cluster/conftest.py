@@ -1,4 +1,4 @@
-"""A small job, and the one-node SLURM of .ci/slurm-up.sh. No test uses any other cluster."""
+"""A small job, and the two-node SLURM of .ci/slurm-up.sh. No test uses any other cluster."""
 
 import os
 import subprocess
@@ -57,7 +57,8 @@ def folder(tmp_path):
 class Slurm:
     def __init__(self, state, folder):
         self.enter, self.folder = str(Path(state).absolute() / "enter"), folder
-        self.environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        self.environment = {name: value for name, value in os.environ.items() if "_NUM_THREADS" not in name}
+        self.environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
     def __call__(self, *words, expect=0):
         words = [self.enter, *map(str, words)]
@@ -68,7 +69,7 @@ class Slurm:
             input="",
             capture_output=True,
             text=True,
-            timeout=240,
+            timeout=600,
         )
         assert done.returncode == expect, done.stderr
         return done
@@ -89,9 +90,14 @@ class Slurm:
 
     def wait(self, condition):
         try:
-            return wait_for(condition, 180, pause=0.25)
+            return wait_for(condition, 600, pause=0.25)
         except AssertionError:
             pytest.fail(f"still waiting; the jobs printed:\n{self.output()}")
+
+    def requeued(self, job):
+        """Wait until the job is back in the queue, which it must be once."""
+        self.wait(lambda: self.field(job, "Restarts") != "0" or not self.queued())
+        assert self.field(job, "Restarts") == "1", self.output()
 
     def finish(self, job):
         """Wait for an empty queue, and check that the job succeeded."""
@@ -107,3 +113,4 @@ def slurm(folder):
     yield slurm
     if left := slurm.queued():
         slurm("scancel", *left)
+        slurm.wait(lambda: not slurm.queued())

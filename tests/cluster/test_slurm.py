@@ -1,8 +1,13 @@
 """The scripts in slurm/, under a real SLURM. They share one queue, so they must run one at a time."""
 
+import shlex
+import subprocess
+import sys
+
 import numpy as np
 import pytest
-from support import ROOT, command
+from cluster.landings import landings, side_by_side, write_job
+from support import ROOT, command, settings
 
 import covey
 
@@ -22,42 +27,86 @@ def unbroken(folder):
     return covey.run(covey.load_job(folder / "job.toml")).draws["a"]
 
 
-def test_an_mpi_job_is_warned_requeued_and_continued(slurm, folder):
+def test_a_job_on_two_nodes_is_warned_requeued_and_continued(slurm, folder):
+    """The cluster has KillOnBadExit, and one rank is slow to leave."""
     (folder / "hold").touch()
-    job = slurm.submit("--ntasks=2", SCRIPTS / "mpi.sbatch", "job.toml")
+    with (folder / "line.py").open("a") as model:
+        model.write('import atexit\natexit.register(time.sleep, 2 * (os.environ.get("SLURM_PROCID") == "1"))')
+    early = "--signal=USR1@3000"
+    job = slurm.submit("--nodes=2", "--ntasks=2", early, SCRIPTS / "mpi.sbatch", "job.toml", "--overwrite")
     slurm.wait((folder / "held").exists)
-    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=2")  # which makes the warning due
-    slurm.wait(lambda: slurm.field(job, "Restarts") == "1")
-    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=10")
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=45")  # which makes the warning due
+    slurm.requeued(job)
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=240")
     assert "SIGUSR1" in slurm.output()
     assert covey.load_result(folder / "job.h5").status == "stopped"
     (folder / "hold").unlink()
     slurm.finish(job)
+    assert "Continuing" in slurm.output() and not list(folder.glob("*.bak*"))
     np.testing.assert_array_equal(draws(folder / "job.h5"), unbroken(folder))
 
 
 @pytest.mark.parametrize(
     ("script", "output"),
     [
-        ([SCRIPTS / "mpi.sbatch", "job.toml"], "job.h5"),
         (["--array=1", SCRIPTS / "array.sbatch", "job.toml", "line", "line.csv"], "1-line.h5"),
         ([ROOT / "src/covey/cli/starter/job.sbatch"], "job.h5"),
     ],
-    ids=["mpi", "array", "starter"],
+    ids=["array", "starter"],
 )
 def test_a_job_that_is_stuck_in_native_code_is_requeued_too(slurm, folder, script, output):
     (folder / "hold").touch()
     (folder / "native").touch()
-    job = slurm.submit("--ntasks=2", *script)
+    job = slurm.submit("--ntasks=2", "--signal=USR1@1", *script)
     slurm.wait((folder / "stuck").exists)
     (folder / "native").unlink()
-    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=2")
-    slurm.wait(lambda: slurm.field(job, "Restarts") == "1" or not slurm.queued())
-    assert slurm.field(job, "Restarts") == "1" and "did not answer" in slurm.output(), slurm.output()
-    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=10")
+    slurm("scontrol", "update", f"JobId={job}", "EndTime=now+175")
+    slurm("scancel", "--signal=USR1", job)
+    slurm.requeued(job)
+    assert "did not answer" in slurm.output()
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=60")
     (folder / "hold").unlink()
     slurm.finish(job)
     np.testing.assert_array_equal(draws(folder / output), unbroken(folder))
+
+
+def test_a_job_that_is_requeued_before_its_first_write_still_overwrites(slurm, folder):
+    covey.run(covey.load_job(folder / "job.toml", {"parameters.a.sd": 5.0}), folder / "job.h5")
+    with (folder / "line.py").open("a") as model:
+        model.write('while (HERE / "slow").exists():\n    (HERE / "importing").touch()\n    time.sleep(0.1)')
+    (folder / "slow").touch()
+    job = slurm.submit("--ntasks=2", SCRIPTS / "mpi.sbatch", "job.toml", "--overwrite")
+    slurm.wait((folder / "importing").exists)
+    slurm("scancel", "--signal=USR1", job)
+    slurm.requeued(job)
+    (folder / "slow").unlink()
+    slurm.finish(job)
+    assert "Nothing was written" in slurm.output() and (folder / "job.h5.bak").exists()
+    np.testing.assert_array_equal(draws(folder / "job.h5"), unbroken(folder))
+
+
+def test_a_job_that_is_submitted_twice_runs_once(slurm, folder):
+    (folder / "hold").touch()
+    first = slurm.submit("--ntasks=2", "--nodelist=n1", SCRIPTS / "mpi.sbatch", "job.toml")
+    slurm.wait((folder / "held").exists)
+    second = slurm.submit("--ntasks=2", "--nodelist=n2", SCRIPTS / "mpi.sbatch", "job.toml")
+    slurm.wait(lambda: slurm.queued() == [first])
+    assert (slurm.field(second, "ExitCode"), slurm.field(second, "Restarts")) == ("2:0", "0")
+    (folder / "hold").unlink()
+    slurm.finish(first)
+    np.testing.assert_array_equal(draws(folder / "job.h5"), unbroken(folder))
+
+
+@pytest.mark.parametrize("tasks", [1, 2])
+def test_commands_typed_in_an_interactive_shell_are_not_ranks(slurm, folder, tasks):
+    run = shlex.join(command("run", "job.toml", "--set", 'methods=["vbayes"]', "-o"))
+    lines = [f"{run} a.h5", f"{run} b.h5", f"{run} c.h5 -n 2"]
+    lines.append(f"srun --overlap --mpi=pmi2 --ntasks={tasks} {run} d.h5")
+    (folder / "typed").write_text("set -em\n[ $SLURM_PROCID = 0 ] || exit 0\n" + "\n".join(lines))
+    terminal = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
+    slurm(sys.executable, "-c", terminal, "srun", f"--ntasks={tasks}", "--mpi=pmi2", "--pty", "bash", "typed")
+    ranks = [covey.load_result(folder / f"{name}.h5").study.provenance["ranks"] for name in "abcd"]
+    assert ranks == ["1", "1", "2", str(tasks)]
 
 
 def test_a_job_that_is_killed_long_before_its_limit_is_not_requeued(slurm, folder):
@@ -133,15 +182,75 @@ def test_workers_that_cannot_be_had_are_explained(slurm, setting, code, words):
     slurm.wait(lambda: not slurm.queued())
 
 
-def test_a_program_can_start_a_step_in_the_job_s_allocation(slurm, folder):
-    (folder / "step.sh").write_text('echo "$1"; touch "$(dirname "$0")/step-of-$SLURM_JOB_ID"')
-    program = """command = ["srun", "--overlap", "--ntasks=3", "sh", "{job_dir}/step.sh", "{{ a }}"]
-        result = "stdout.txt"
-        result_columns = ["y"]
-        keep_slurm = true"""
-    path = folder / "job.toml"
-    path.write_text(path.read_text().replace('model = "line.py:model"', program))
-    job = slurm.submit("--ntasks=3", SCRIPTS / "mpi.sbatch", "job.toml", "--set", 'methods=["vbayes"]')
-    slurm.finish(job)
-    assert [each.name for each in folder.glob("step-of-*")] == [f"step-of-{job}"]
-    assert covey.load_result(folder / "job.h5").gaussians["vbayes"].mode == pytest.approx(12.1 / 3, abs=0.01)
+def test_workers_do_not_outlive_a_killed_covey(slurm, folder):
+    """One worker is running, and one is waiting in the queue."""
+    (folder / "hold").touch()
+    keys = settings(dask__slurm__jobs=2, dask__slurm__directives=["--nodelist=n1", "--exclusive"])
+    words = [slurm.enter, *command("run", "job.toml", "--set", WORKERS, *keys)]
+    with subprocess.Popen(words, cwd=folder, env=slurm.environment, stdin=subprocess.DEVNULL) as process:
+        try:
+            slurm.wait((folder / "held").exists)
+            jobs = slurm.queued()
+        finally:
+            process.kill()
+    slurm.wait(lambda: not slurm.queued())
+    assert len(jobs) == 2
+    assert "CANCELLED" in [slurm.field(job, "JobState") for job in jobs]
+
+
+STEP = {"launcher": ["srun"], "keep_slurm": True}
+WHOLE_NODE = frozenset([0, 1])
+
+
+def landed(slurm, folder, *options, script=(SCRIPTS / "mpi.sbatch", "job.toml"), **keys):
+    write_job(folder, scratch=str(folder / "scratch"), **keys)
+    slurm.finish(slurm.submit(*options, *script))
+    return landings(folder)
+
+
+@pytest.mark.parametrize("how", [{}, STEP], ids=["child", "step"])
+def test_each_run_gets_a_core_of_its_own_on_its_rank_s_node(slurm, folder, how):
+    runs = landed(slurm, folder, "--ntasks=4", cores=1, **how)
+    assert {(run.node, *run.cpus) for run in runs} == {("n1", 0), ("n1", 1), ("n2", 0), ("n2", 1)}
+    assert all(a.cpus != b.cpus and a.slot != b.slot for a, b in side_by_side(runs))
+
+
+@pytest.mark.parametrize(
+    "shape", [["--ntasks=4"], ["--ntasks=2", "--cpus-per-task=2"]], ids=["pinned", "wide"]
+)
+def test_a_threaded_run_gets_all_the_cores_that_it_asks_for(slurm, folder, shape):
+    runs = landed(slurm, folder, *shape, cores=2)
+    assert {(run.node, run.cpus, run.threads) for run in runs} == {
+        (n, WHOLE_NODE, "2/2/2") for n in ("n1", "n2")
+    }
+    assert not side_by_side(runs)
+
+
+def test_a_step_of_two_tasks_stays_on_its_rank_s_node(slurm, folder):
+    runs = landed(slurm, folder, "--ntasks=4", cores=2, **STEP)
+    assert {(run.node, run.cpus, run.threads) for run in runs} == {
+        (n, WHOLE_NODE, "1/1/1") for n in ("n1", "n2")
+    }
+
+
+def test_steps_spread_even_where_the_job_names_no_cores(slurm, folder):
+    runs = landed(slurm, folder, "--ntasks=4", launcher=["srun", "--overlap", "-n", "1"], keep_slurm=True)
+    assert {(run.node, run.cpus) for run in runs} == {("n1", WHOLE_NODE), ("n2", WHOLE_NODE)}
+
+
+def test_ranks_that_mpiexec_started_know_their_nodes(slurm, folder):
+    script = ["--wrap", shlex.join(command("run", "job.toml", "-n", 4))]
+    runs = landed(slurm, folder, "--ntasks=4", script=script, cores=1, **STEP)
+    assert {run.node for run in runs} == {"n1", "n2"}
+    assert all(len(run.cpus) == 1 for run in runs) and all(a.cpus != b.cpus for a, b in side_by_side(runs))
+
+
+@pytest.mark.parametrize(
+    ("keys", "options"),
+    [({"cores": 2}, []), ({}, ["--set", "dask.slurm.cores_per_worker=2"])],
+    ids=["cores", "worker"],
+)
+def test_a_dask_job_has_the_cores_and_threads_of_its_runs(slurm, folder, keys, options):
+    write_job(folder, **keys)
+    slurm(*command("run", "job.toml", "--set", WORKERS, *options))
+    assert {(run.cpus, run.threads) for run in landings(folder)} == {(WHOLE_NODE, "2/2/2")}

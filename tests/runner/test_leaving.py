@@ -11,7 +11,7 @@ import covey
 NATIVE = """
 import ctypes, itertools, threading, time
 from pathlib import Path
-from covey.parallel.launch import launcher_name, launcher_rank
+from covey.cluster.launcher import launcher_name, launcher_rank
 
 libc, here, rank, calls = ctypes.CDLL(None), Path(__file__).parent, launcher_rank(), itertools.count()
 hanging, gate = here / f"hanging-{rank}", ctypes.create_string_buffer(64)

@@ -4,14 +4,17 @@ import argparse
 import io
 import logging
 import os
+import signal
 import sys
 import threading
 import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from covey.cluster.environment import default_to_one_thread
+from covey.cluster.launcher import forget_unused_launcher, launcher_rank, local_rank
 from covey.errors import CoveyError, InputError, Stopped
-from covey.parallel.launch import THREAD_VARIABLES, launcher_rank, load
+from covey.parallel.launch import load
 from covey.parallel.leaving import leave
 from covey.version import __version__
 
@@ -60,6 +63,16 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--inputs", metavar="TABLE", required=True, type=Path, help="the new rows")
     predict.add_argument("-o", "--output", metavar="OUT.csv", type=Path, help="default: standard output")
     predict.add_argument("--draws", type=int, help="how many posterior draws to run the model at")
+    does = "in an sbatch script: run a command, and requeue the job if the run stopped and saved"
+    requeue = commands.add_parser("requeue", help=does, description=f"{does[0].upper()}{does[1:]}.")
+    requeue.add_argument("--most", metavar="N", type=int, default=50, help="requeues of one job; default 50")
+    requeue.add_argument(
+        "--margin", metavar="SECONDS", type=float, default=180,
+        help="a run that is killed this close to the time limit is requeued too; default 180",
+    )  # fmt: skip
+    requeue.add_argument(
+        "words", metavar="COMMAND", nargs=argparse.REMAINDER, help="as in: srun covey run JOB"
+    )
     for sub in (run, check, predict):
         sub.add_argument(
             "--set", metavar="KEY=VALUE", action="append", default=[], help="override one key of the job"
@@ -107,11 +120,14 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def main() -> NoReturn:
     arguments = parser().parse_args()
-    if not any(name in os.environ for name in THREAD_VARIABLES):
-        os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    if arguments.command != "requeue":
+        default_to_one_thread()
+        forget_unused_launcher()
+        os.environ["COVEY_SLOT"] = str(local_rank())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a title may not fit the locale
     code = _run(arguments)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # srun may send it as the first rank exits, and report 143
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
         sys.stderr.flush()

@@ -6,8 +6,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from covey.cli.streams import prints_to_stderr
+from covey.cluster.launcher import launched
 from covey.errors import InputError
-from covey.parallel.launch import join_launcher, launched, load, relaunch
+from covey.parallel.launch import join_launcher, load, relaunch
 from covey.parallel.leaving import leave
 from covey.parallel.signals import Stop
 

@@ -30,6 +30,7 @@ class Simulator:
     nan_is_infeasible: bool = False
     timeout: float | None = None
     retries: int = 0
+    cores: int | None = None  # that each run gets for itself
     declared: bool = False  # whether `free` is known to be what it reads, and not merely all that there is
     code: str = field(default="", repr=False)  # a digest of its source, files and constants
     measured: frozenset[str] = frozenset()  # the table's observed columns, and those of their errors
@@ -107,6 +108,7 @@ def _call(simulator: Simulator) -> Hashable:
         digest_of(*(part for item in constants for part in item)),
         digest_of(*simulator.handed, *(table.columns[name] for name in simulator.handed)),
         simulator.vectorized, simulator.nan_is_infeasible, simulator.timeout, simulator.retries,
+        simulator.cores,
     )  # fmt: skip
 
 

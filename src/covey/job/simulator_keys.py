@@ -104,7 +104,7 @@ class SimulatorLoader:
         return Simulator(
             name, place, model, experiment.table, free, constants, (experiment,),
             vectorized=keys.vectorized, nan_is_infeasible=keys.nan == "infeasible",
-            timeout=keys.timeout, retries=keys.retries, declared=declared,
+            timeout=keys.timeout, retries=keys.retries, cores=getattr(keys, "cores", None), declared=declared,
             code=digest_of(source, *read, *(constants[key] for key in read)),
             measured=frozenset({*experiment.observed, *errors}), files=files,
         )  # fmt: skip

@@ -1,7 +1,8 @@
 """Collectives that cannot hang on a rank that has raised or been told to stop.
 
-Every collective begins with the same non-blocking vote. A rank that raises tells the others to
-leave their work, and casts its fault in the next vote. All ranks then raise that one fault.
+Every collective begins with the same non-blocking vote. A rank that raises tells rank 0, which tells the
+others to leave their work, and casts its fault in the next vote. All ranks then raise that one fault.
+A stop so takes at most two messages for each rank.
 """
 
 import pickle
@@ -43,12 +44,15 @@ class Communicator:
         self.post.ticks.append(self._notice_stop)
 
     def _halt(self) -> None:
-        self._halted = not self._settled
+        if self.rank:
+            self._halted = not self._settled
+        else:
+            self._announce()
 
     def _announce(self) -> None:
         if not self._halted and not self._settled:
             self._halted = True
-            for rank in range(self.size):
+            for rank in [0] if self.rank else range(1, self.size):
                 self.post.send(rank, "halt")
 
     def _notice_stop(self) -> None:
@@ -75,16 +79,15 @@ class Communicator:
     def _vote(self, fault: BaseException | None = None) -> None:
         if self.size == 1:
             self.post.turn()
-            faults = [fault or Stopped(self.stop.reason)] if fault or self.halted else []
+            fault = fault or (Stopped(self.stop.reason) if self.halted else None)
         else:
-            faults = self._poll(fault)
-        if faults:
-            # An error outranks a request to stop, and a request with its reason outranks an echo.
-            self._agreed = min(faults, key=lambda f: (isinstance(f, Stopped), not str(f)))
+            fault = self._poll(fault)
+        if fault:
+            self._agreed = fault
             self.settle()
-            raise self._agreed
+            raise fault
 
-    def _poll(self, fault: BaseException | None) -> list[BaseException]:
+    def _poll(self, fault: BaseException | None) -> BaseException | None:
         from mpi4py import MPI
 
         since, late, self._late = None, self._late, None
@@ -109,18 +112,24 @@ class Communicator:
                     self._announce()
                     patiently(lambda: True)  # a fault that recurs at every turn still ends the job
 
-        wait(lambda: self.post.sent)
-        vote = np.array([bool(fault or late) or self.halted], np.int32)
-        wait(self.comm.Iallreduce(MPI.IN_PLACE, vote, MPI.MAX).Test)
-        wait(lambda: self.post.received)
-        fault = fault or late
-        if not vote[0]:
+        def least(ballot: Callable[[], int]) -> int:
+            """Once this returns, every message that was sent before it has been delivered."""
+            wait(lambda: self.post.sent)
+            vote = np.array([ballot()], np.int32)
+            wait(self.comm.Iallreduce(MPI.IN_PLACE, vote, MPI.MIN).Test)
+            wait(lambda: self.post.received)
+            return int(vote[0])
+
+        if least(lambda: not (fault or late or self.halted)):
             self._late = late  # all had voted already, so it waits for the next vote
-            return []
-        own = fault or Stopped(self.stop.reason)
-        faults: list[BaseException] = self.comm.allgather(self._portable(own))
-        faults[self.rank] = own
-        return faults
+            return None
+        self._halted = True  # all know it now
+        own = fault or late or Stopped(self.stop.reason)
+        # An error outranks a request to stop, and a request with its reason outranks an echo.
+        order = 2 * isinstance(own, Stopped) + (not str(own))
+        speaker = least(lambda: order * self.size + self.rank) % self.size
+        heard: BaseException = self.comm.bcast(self._portable(own) if speaker == self.rank else None, speaker)
+        return own if speaker == self.rank else heard
 
     def _portable(self, fault: BaseException) -> BaseException:
         if isinstance(fault, CoveyError | Stopped):
@@ -148,15 +157,30 @@ class Communicator:
         self._announce()
         self._vote(fault)
 
-    def gather(self, value: T) -> list[T]:
+    def _pickled(self, value: object) -> bytes:
         """Pickling can fail, so it comes before the vote. A lone rank does it too, for the same layouts."""
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         self._vote()
+        return data
+
+    def barrier(self) -> None:
+        self._vote()
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank. For small values only, since the traffic is ranks²."""
+        data = self._pickled(value)
         return [pickle.loads(each) for each in ([data] if self.size == 1 else self.comm.allgather(data))]
+
+    def collect(self, value: T) -> list[T]:
+        """Every rank's value, on rank 0. The others get an empty list."""
+        data = self._pickled(value)
+        return [pickle.loads(each) for each in ([data] if self.size == 1 else self.comm.gather(data) or ())]
 
     def lead(self, work: Callable[[], T]) -> T:
         """Rank 0 does the work, and every rank gets its value."""
-        return self.gather(work() if self.rank == 0 else None)[0]  # type: ignore[return-value]
+        data = self._pickled(work() if self.rank == 0 else None)
+        value: T = pickle.loads(data if self.size == 1 else self.comm.bcast(data))
+        return value
 
     def deal(self, parcels: Sequence[T]) -> list[T]:
         """Give parcel i to rank i, and return what each rank gave to this one."""

@@ -1,4 +1,4 @@
-"""Starting ranks, and recognising the launcher that started them. Imports nothing slow."""
+"""Starting ranks, and joining those that a launcher has started. Imports nothing slow."""
 
 import io
 import os
@@ -15,39 +15,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+from covey.cluster.cores import job_cpus
+from covey.cluster.environment import OPEN_MPI_DEFAULTS
+from covey.cluster.environment import THREAD_VARIABLES as THREAD_VARIABLES
+from covey.cluster.launcher import SIZE_VARIABLES, first_number, launched, launcher_name, launcher_rank
 from covey.errors import InputError
 from covey.parallel.signals import SIGNALS
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-# The innermost launcher comes first: under SLURM, mpiexec starts its own helpers with srun.
-SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID")
 UCX_HOOKS = "UCX_MEM_MMAP_HOOK_MODE"
 INSTALL = "Load your cluster's MPI module, or install MPICH here with `pip install mpich`."
-# By default Open MPI refuses more ranks than cores, and pins each rank, with all that it starts, to a core.
-OPEN_MPI_DEFAULTS = {
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",  # Open MPI 5
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",  # Open MPI 4
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-}
 PR_SET_PDEATHSIG = 1
-
-
-def _first(names: Sequence[str]) -> tuple[str, int]:
-    return next(
-        ((name, int(os.environ[name])) for name in names if os.environ.get(name, "").isdigit()), ("", 0)
-    )
-
-
-def launched() -> bool:
-    """Whether a launcher started this process as a rank. A lone `srun` task needs no MPI."""
-    return bool(_first(RANK_VARIABLES)[0]) or _first(SIZE_VARIABLES)[1] > 1
-
-
-def launcher_rank() -> int:
-    """This process's rank as its launcher sees it, which holds even where MPI does not."""
-    return _first((*RANK_VARIABLES, "SLURM_PROCID"))[1] if launched() else 0
 
 
 def load(module: str) -> Any:
@@ -55,7 +32,7 @@ def load(module: str) -> Any:
 
     On loading, UCX spins for 0.4 s to install memory hooks that only a network between hosts needs.
     """
-    hosts = launched() and os.environ.get("MPI_LOCALNRANKS", "") != str(_first(SIZE_VARIABLES)[1])
+    hosts = launched() and os.environ.get("MPI_LOCALNRANKS", "") != str(first_number(SIZE_VARIABLES)[1])
     if hosts or UCX_HOOKS in os.environ:
         return import_module(module)
     os.environ[UCX_HOOKS] = "none"
@@ -63,12 +40,6 @@ def load(module: str) -> Any:
         return import_module(module)
     finally:
         del os.environ[UCX_HOOKS]
-
-
-def launcher_name() -> str:
-    """Whose launcher started this process; empty if it is not one of these."""
-    marks = {"OMPI_COMM_WORLD_SIZE": "Open MPI", "MPI_LOCALNRANKS": "MPICH", "SLURM_STEP_NUM_TASKS": "SLURM"}
-    return marks.get(_first(list(marks))[0], "")
 
 
 def _refuse(message: str) -> NoReturn:
@@ -79,11 +50,14 @@ def _refuse(message: str) -> NoReturn:
     raise InputError(message) from None
 
 
-def _mismatch(library: str) -> str:
-    variable, expected = _first(SIZE_VARIABLES)
+def _mismatch(mpi: Any) -> str:
+    library = mpi.get_vendor()[0]
+    variable, expected = first_number(SIZE_VARIABLES)
     fix = f"Use the mpiexec that came with {library}; for `covey run -n`, put its folder first on the PATH."
     if launcher_name() == "SLURM":
-        fix = f"Use `srun --mpi={'pmix' if library == 'Open MPI' else 'pmi2'}`, or see `srun --mpi=list`."
+        cray = "cray" in mpi.Get_library_version().lower()
+        plugin = "pmix" if library == "Open MPI" else "cray_shasta" if cray else "pmi2"
+        fix = f"Use `srun --mpi={plugin}`, or see `srun --mpi=list`."
     return (
         f"the launcher ({variable}={expected}) does not match the MPI library, {library}, "
         f"so each process would run the whole job alone. {fix}"
@@ -121,13 +95,13 @@ def join_launcher() -> Any:
     library = mpi.get_vendor()[0]
     # Started under the other's mpiexec, either library aborts or prints warnings of its own.
     if launcher_name() == ("MPICH" if library == "Open MPI" else "Open MPI"):
-        _refuse(_mismatch(library))
+        _refuse(_mismatch(mpi))
     if not mpi.Is_initialized():
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "suspicious MPI execution environment")  # judged below
             mpi.Init_thread()
-    if _first(SIZE_VARIABLES)[1] not in (0, mpi.COMM_WORLD.Get_size()):
-        _refuse(_mismatch(library))
+    if first_number(SIZE_VARIABLES)[1] not in (0, mpi.COMM_WORLD.Get_size()):
+        _refuse(_mismatch(mpi))
     mpi.COMM_WORLD.Barrier()
     unlink_shared_memory()
     return mpi.COMM_WORLD
@@ -174,6 +148,9 @@ def relaunch(ranks: int, arguments: Sequence[str]) -> NoReturn:
     launcher = shutil.which("mpiexec", path=path) or shutil.which("mpirun", path=path)
     if launcher is None:
         raise InputError(f"-n needs mpiexec, which is not on the PATH. {INSTALL}")
+    if launcher_name() == "SLURM":  # this shell's step holds the job's CPUs, and may be pinned to one
+        os.sched_setaffinity(0, job_cpus())
+        os.environ.update(SLURM_OVERLAP="1", SLURM_CPU_BIND="none")
     words = ["-n", str(ranks), sys.executable, "-P", "-m", "covey", *arguments]
     version = subprocess.run([launcher, "--version"], stdin=subprocess.DEVNULL, capture_output=True).stdout
     if b"open-mpi" in version:

@@ -8,7 +8,7 @@ import threading
 import time
 from typing import NoReturn
 
-from covey.parallel.launch import launcher_name
+from covey.cluster.launcher import launcher_name
 
 CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 EXIT_PATIENCE = 2.0  # seconds for the exit handlers of native libraries

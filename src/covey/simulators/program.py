@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from covey.cluster.environment import clean_environment
 from covey.errors import InputError
 from covey.job.formats import MisfitError
 from covey.job.program import STDERR, STDOUT, Program, find_executable, step_stream
@@ -24,8 +25,10 @@ from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Runs, Status, join
 from covey.simulators.model import graded
 from covey.simulators.process.failures import keep
+from covey.simulators.process.placement import Placement, Placer
 from covey.simulators.process.pool import ProcessPool
-from covey.simulators.process.running import Ending, Interrupted, Supervisor, clean_environment
+from covey.simulators.process.running import Ending, Interrupted, Supervisor
+from covey.simulators.process.starting import placed
 from covey.simulators.program_result import fill, read_outputs
 from covey.simulators.run_folder import Deck, Part, parts
 
@@ -38,17 +41,18 @@ class Machine:
 
     scratch: str
     executables: list[str]  # of each step
-    environment: Mapping[str, str]
+    environment: Mapping[str, str]  # what a run inherits
 
 
 class ProgramModel:
-    def __init__(self, simulator: Simulator, program: Program, failures: Path | None) -> None:
+    def __init__(self, simulator: Simulator, program: Program, failures: Path | None, placer: Placer) -> None:
         self._simulator, self._program, self._failures = simulator, program, failures
+        self._placer = placer
         self._parts = parts(simulator, program)
         self._pool: ProcessPool[Supervisor] = ProcessPool()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ProgramModel, (self._simulator, self._program, self._failures)
+        return ProgramModel, (self._simulator, self._program, self._failures, self._placer)
 
     def __call__(self, points: Matrix) -> Runs:
         return join([self._evaluate(point) for point in points])
@@ -59,10 +63,10 @@ class ProgramModel:
     @cached_property
     def _machine(self) -> Machine:
         program, place = self._program, self._simulator.place
-        environment = {**clean_environment(program.keep_slurm), **program.environment}
-        executables = []
+        environment, executables = clean_environment(program.keep_slurm), []
+        variables = {**environment, **program.environment}
         for name in (step[0].render({}) for step in program.steps):
-            if not (executable := name if "/" in name else find_executable(name, environment)):
+            if not (executable := name if "/" in name else find_executable(name, variables)):
                 raise InputError(f'{place}: there is no program "{name}" on {os.uname().nodename}.')
             executables.append(executable)
         if program.scratch is None:
@@ -79,7 +83,8 @@ class ProgramModel:
         runs = graded(simulator, outputs[None])
         for part in self._parts:
             try:
-                runs = self._pool.run(scratch, start, partial(self._run, point, part, outputs))
+                with self._placer.claim() as placement:
+                    runs = self._pool.run(scratch, start, partial(self._run, point, part, outputs, placement))
             except Interrupted as interruption:
                 runs = self._failure(Status.CRASH, f"the program {interruption}.", part)
             raw |= runs.raw[0] if runs.raw else {}
@@ -87,7 +92,15 @@ class ProgramModel:
                 break
         return replace(runs, raw=(raw,)) if runs.raw else runs
 
-    def _run(self, point: Vector, part: Part, outputs: Vector, supervisor: Supervisor, final: bool) -> Runs:
+    def _run(
+        self,
+        point: Vector,
+        part: Part,
+        outputs: Vector,
+        placement: Placement,
+        supervisor: Supervisor,
+        final: bool,
+    ) -> Runs:
         """Start the program once, and fill in its share of `outputs`."""
         simulator, program = self._simulator, self._program
         folder = supervisor.folder / f"run-{next(_serial)}"
@@ -99,7 +112,7 @@ class ProgramModel:
         except OSError as error:
             where = os.uname().nodename
             raise InputError(f"{simulator.place}: cannot fill a run's folder on {where}: {error}.") from None
-        runs = self._outcome(self._steps(deck, folder, supervisor, final), folder, part, outputs)
+        runs = self._outcome(self._steps(deck, folder, placement, supervisor, final), folder, part, outputs)
         if runs.failed[0]:
             kept = keep(folder, self._failures, f"{simulator.place}: {runs.message}\n\n{deck.note}")
             runs = replace(runs, message=runs.message.removesuffix(".") + "." + kept)
@@ -108,7 +121,9 @@ class ProgramModel:
         shutil.rmtree(folder, ignore_errors=True)
         return runs
 
-    def _steps(self, deck: Deck, folder: Path, supervisor: Supervisor, final: bool) -> Ending:
+    def _steps(
+        self, deck: Deck, folder: Path, placement: Placement, supervisor: Supervisor, final: bool
+    ) -> Ending:
         """Until one fails. They share the timeout, and the first gets `stdin`."""
         machine, timeout, began = self._machine, self._simulator.timeout, time.monotonic()
         several = len(deck.steps) > 1
@@ -118,8 +133,9 @@ class ProgramModel:
             printed = {name: step_stream(name, step) if several else name for name in (STDOUT, STDERR)}
             given = self._program.stdin if step == 1 else None
             streams = [str(folder / name) for name in (given or os.devnull, *printed.values())]
-            environment = {**machine.environment, "PWD": str(folder)}
-            supervisor.start([executable, *words[1:]], str(folder), environment, streams)
+            words, place = [executable, *words[1:]], self._simulator.place
+            words, variables = placed(placement, place, words, machine.environment, self._program.environment)
+            supervisor.start(words, str(folder), variables | {"PWD": str(folder)}, streams, placement.cpus)
             left = timeout if step == 1 or timeout is None else max(timeout + began - time.monotonic(), 1e-3)
             ending = supervisor.wait(left, final)
             if not several:

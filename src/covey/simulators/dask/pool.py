@@ -26,6 +26,7 @@ from covey.simulators.guard import build_model
 
 COUNT_EVERY = 0.5  # seconds between counts of the workers
 PATIENCE = 30.0  # seconds without a worker before saying so
+MOST_STAND_INS = 2000
 SUBMISSIONS = 3  # of a task whose workers keep dying; Dask itself tries each on four
 
 log = logging.getLogger("covey")
@@ -53,10 +54,14 @@ class DaskPool:
         client: Any = None,
     ) -> None:
         """A `client` takes the place of `keys`. Paths in `keys` are relative to `folder`."""
-        models = Models([build_model(simulator, failures, isolate=True) for simulator in simulators])
         self._observations = [simulator.observations for simulator in simulators]
         self._name = f"covey-{uuid.uuid4().hex}"
+        models = Models([build_model(each, failures, isolate=True, job=self._name) for each in simulators])
+        self._cores = max(simulator.cores or 1 for simulator in simulators)
         self._threads = 0
+        self.backlog = 0  # tasks that the caller has yet to submit
+        self._stand_ins: list[Any] = []
+        self._adaptive = client is not None or not (keys and (keys.workers or keys.slurm))  # it may be
         self._depth = 1  # tasks on the cluster for each thread
         self._open: set[Task] = set()  # all that have no result yet
         self._waiting: deque[Task] = deque()  # this and the next belong to the event loop
@@ -109,7 +114,7 @@ class DaskPool:
         if keys.slurm is not None:
             from covey.simulators.dask.slurm import SlurmWorkers
 
-            workers = SlurmWorkers(keys.slurm, folder, stack)
+            workers = SlurmWorkers(keys.slurm, self._cores, folder, stack)
             self._tend = workers.tend
             return workers.client
         address = keys.address or address_in(folder / str(keys.scheduler_file))
@@ -134,6 +139,7 @@ class DaskPool:
 
     def _withdraw(self) -> None:
         async def withdraw() -> None:
+            self._stand_ins.clear()
             for flight in self._flying:
                 flight.cancel()
             await asyncio.gather(
@@ -150,6 +156,16 @@ class DaskPool:
         self._threads = sum(self._client.nthreads().values())
         self._loop.call_soon_threadsafe(self._launch)
 
+    def _show_backlog(self) -> None:
+        """An adaptive cluster grows with the tasks that its scheduler holds, even those that cannot run.
+
+        So each task that waits here has a stand-in there, of the same name and so the same expected length.
+        """
+        wanted = 0 if self._closed.is_set() else min(self.backlog + len(self._waiting), MOST_STAND_INS)
+        del self._stand_ins[wanted:]
+        if keys := [_key() for _ in range(wanted - len(self._stand_ins))]:
+            self._stand_ins += self._client.map(str, keys, key=keys, resources={"covey-stand-in": 1})
+
     def _watch(self) -> None:
         staffed = time.monotonic()
         while not self._closed.wait(COUNT_EVERY):
@@ -158,6 +174,8 @@ class DaskPool:
                     raise ConnectionError(f"the client is {self._client.status}")
                 self._count()
                 self._tend()
+                if self._adaptive:
+                    self._loop.call_soon_threadsafe(self._show_backlog)
             except Exception as error:
                 self._fail(error)
                 return
@@ -197,8 +215,7 @@ class DaskPool:
     async def _outcome(self, task: Task) -> list[Runs] | InputError:
         deaths = 0
         while deaths < SUBMISSIONS:
-            key = f"covey-run-{uuid.uuid4().hex}"
-            future = self._client.submit(run_batches, self._name, task.simulator, task.batches, key=key)
+            future = self._client.submit(run_batches, self._name, task.simulator, task.batches, key=_key())
             try:
                 outcome: list[Runs] | InputError | None = await future
             except KilledWorker:
@@ -212,6 +229,10 @@ class DaskPool:
         message = "every Dask worker that took this run died, as happens when memory or time runs out."
         size = self._observations[task.simulator]
         return [Runs.failure(len(batch), size, Status.CRASH, message) for batch in task.batches]
+
+
+def _key() -> str:
+    return f"covey-run-{uuid.uuid4().hex}"
 
 
 def _settle(task: Task, outcome: list[Runs] | CoveyError) -> None:

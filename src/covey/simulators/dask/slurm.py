@@ -1,12 +1,11 @@
 """Dask workers that are SLURM jobs, started through dask-jobqueue and replaced when they end."""
 
 import copy
-import getpass
 import logging
 import os
+import re
 import shlex
 import shutil
-import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing, suppress
@@ -18,10 +17,12 @@ from dask.utils import parse_bytes
 from dask_jobqueue.slurm import SLURMCluster, SLURMJob
 from distributed import SchedulerPlugin, Security, Status
 
+from covey.cluster.environment import clean_environment
 from covey.errors import CoveyError, InputError
 from covey.job.dask_keys import SlurmKeys
 from covey.simulators.dask.cluster import CLOSE, HTTP_ADDRESS, client_of
-from covey.simulators.process.running import Supervisor, clean_environment
+from covey.simulators.dask.jobs import Canceller, JobId, ended_among
+from covey.simulators.process.running import Supervisor
 
 ASK_EVERY = 10.0  # seconds between calls of squeue, and only while some job has no worker
 FALSE_STARTS = 3  # jobs in a row that may end without their worker having connected
@@ -31,9 +32,11 @@ log = logging.getLogger("covey")
 
 
 class WorkerJob(SLURMJob):  # type: ignore[misc]
-    """dask-jobqueue's job, with its paths quoted and a clean environment."""
+    """dask-jobqueue's job, with its paths quoted, a clean environment, and the cluster that it went to."""
 
-    def __init__(self, *arguments: Any, security: Any = None, **options: Any) -> None:
+    def __init__(self, *arguments: Any, canceller: Canceller, security: Any = None, **options: Any) -> None:
+        self._canceller = canceller
+        self.submitted: JobId | None = None
         if security:
             security = copy.copy(security)
             for name in WORKER_SECRETS:
@@ -42,13 +45,18 @@ class WorkerJob(SLURMJob):  # type: ignore[misc]
 
     async def _submit_job(self, script: str) -> Any:
         # A job submitted from inside another would inherit its ranks, CPUs and memory.
-        environment = clean_environment() | {k: v for k, v in os.environ.items() if k == "SLURM_CONF"}
-        if "OMP_NUM_THREADS" not in os.environ:
-            del environment["OMP_NUM_THREADS"]  # the script sets it to cores_per_worker
-        return await self._call([self.submit_command, "--parsable", script], env=environment)
+        site = {name: os.environ[name] for name in ("SLURM_CONF", "SLURM_CLUSTERS") if name in os.environ}
+        printed = await self._call(
+            [self.submit_command, "--parsable", script], env=clean_environment() | site
+        )
+        if not (found := re.search(r"^(\d+)(?:;([\w.-]+))?$", printed, re.MULTILINE)):
+            raise RuntimeError(f"it printed {printed!r}, with no job's number.")
+        self.submitted = JobId(found[1], found[2] or "")
+        self._canceller.update(add=[self.submitted])
+        return self.submitted.number
 
     async def close(self) -> None:
-        """The job has ended, or was cancelled together with the others."""
+        """The job has ended, or is cancelled together with the others."""
         self.status = Status.closed
 
 
@@ -65,18 +73,27 @@ class Roll(SchedulerPlugin):  # type: ignore[misc]
 class SlurmWorkers:
     """Each job holds one Dask worker, with a thread for each run that it makes at once."""
 
-    def __init__(self, keys: SlurmKeys, folder: Path, stack: ExitStack) -> None:
-        """What has to be closed goes on `stack`."""
+    def __init__(self, keys: SlurmKeys, cores: int, folder: Path, stack: ExitStack) -> None:
+        """`cores` is the most that a run asks for. What has to be closed goes on `stack`."""
         if not shutil.which("sbatch"):
             raise InputError("dask.slurm: there is no sbatch on the PATH, so workers cannot be submitted.")
+        if "cores_per_worker" not in keys.model_fields_set:
+            keys = keys.model_copy(update={"cores_per_worker": cores})
+        if keys.workers_per_job * keys.cores_per_worker < cores:
+            raise InputError(
+                f"dask.slurm.cores_per_worker: a job would lack the {cores} cores that a run needs. "
+                "Leave it out."
+            )
         self._jobs = keys.jobs
         self._logs = Path("dask-logs").absolute() if keys.logs is None else folder.absolute() / keys.logs
         self._roll, self._false_starts, self._asked = Roll(), 0, time.monotonic()
         # Its folder, which only this user can read, holds the TLS key for as long as Covey lives.
         private = stack.enter_context(closing(Supervisor(str(self._logs), "dask.slurm.logs"))).folder
+        self._canceller = Canceller()
+        stack.callback(self._canceller.close)
         try:
             with dask.config.set({"temporary-directory": str(private)}):
-                self._cluster = SLURMCluster(**_options(keys, self._logs, private))
+                self._cluster = SLURMCluster(canceller=self._canceller, **_options(keys, self._logs, private))
         except (ValueError, RuntimeError) as error:
             raise InputError(f"dask.slurm: {error}") from None
         stack.callback(self._close)
@@ -95,8 +112,8 @@ class SlurmWorkers:
         if not absent:
             return
         self._asked = time.monotonic()
-        queued = _queued()
-        ended = [name for name, job in absent.items() if queued is not None and job not in queued]
+        gone = ended_among([job for job in absent.values() if job])
+        ended = [name for name, job in absent.items() if job is None or job in gone]
         for name in ended:
             self._false_starts = 0 if name in self._roll.names else self._false_starts + 1
             if self._false_starts >= FALSE_STARTS and not self._cluster.scheduler.workers:
@@ -106,23 +123,25 @@ class SlurmWorkers:
         except RuntimeError as error:  # as when the controller restarts; tried again on the next round
             log.warning("dask.slurm: %s", _refusal(error))
 
-    async def _absent(self) -> dict[str, str | None]:
+    async def _absent(self) -> dict[str, JobId | None]:
         """The SLURM job, if there is one, of each worker that is not connected."""
         connected = {worker.name for worker in self._cluster.scheduler.workers.values()}
-        jobs = {name: job.job_id for name, job in self._cluster.workers.items()}
+        jobs = {name: job.submitted for name, job in self._cluster.workers.items()}
         return {name: jobs.get(name) for name in self._cluster.worker_spec if name not in connected}
 
     async def _replace(self, names: list[str]) -> None:
         for name in names:
             self._cluster.worker_spec.pop(name)
             if name in self._cluster.workers:
-                await self._cluster.workers.pop(name).close()
+                job = self._cluster.workers.pop(name)
+                self._canceller.update(remove=[job.submitted])
+                await job.close()
         while len(self._cluster.worker_spec) < self._jobs:
             self._cluster.worker_spec.update(self._cluster.new_worker_spec())
         await self._cluster
 
-    def _why_no_worker(self, job: str | None) -> str:
-        path = self._logs / f"worker-{job}.log"
+    def _why_no_worker(self, job: JobId | None) -> str:
+        path = self._logs / f"worker-{job and job.number}.log"
         lines = path.read_text(errors="replace").strip().splitlines() if path.exists() else []
         return (
             f"{self._false_starts} jobs in a row ended before their worker connected. Workers must be able "
@@ -132,9 +151,7 @@ class SlurmWorkers:
 
     def _close(self) -> None:
         """One scancel for all the jobs, where dask-jobqueue would make one for each."""
-        jobs = [job.job_id for job in list(self._cluster.workers.values()) if job.job_id]
-        if jobs:
-            _ask(["scancel", *jobs], CLOSE)
+        self._canceller.close()
         with suppress(TimeoutError):
             self._cluster.close(timeout=CLOSE)
 
@@ -181,19 +198,3 @@ def _security(private: Path) -> Any:
 
 def _refusal(error: RuntimeError) -> str:
     return "sbatch refused a worker's job: " + " ".join(str(error).rpartition("stderr:")[2].split())
-
-
-def _queued() -> list[str] | None:
-    """This user's pending and running jobs, or None if SLURM did not answer."""
-    listed = _ask(["squeue", "--noheader", "--all", "--format=%i", f"--user={getpass.getuser()}"], 60)
-    return None if listed is None else listed.split()
-
-
-def _ask(command: list[str], timeout: float) -> str | None:
-    # A user's SQUEUE_PARTITION or SCANCEL_STATE would hide jobs from these commands.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=environment)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return None if done.returncode else done.stdout

@@ -5,13 +5,14 @@ import re
 import sys
 import tempfile
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from covey.cluster.environment import clean_environment
 from covey.errors import InputError
 from covey.job.neighbours import INSTALLED
 from covey.job.simulator import Simulator
@@ -19,8 +20,10 @@ from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs, Status, join
 from covey.simulators.isolated.packing import pack
 from covey.simulators.process.failures import describe, keep
+from covey.simulators.process.placement import Placement, Placer
 from covey.simulators.process.pool import ProcessPool
-from covey.simulators.process.running import Ending, Interrupted, Supervisor, clean_environment, readable
+from covey.simulators.process.running import Ending, Interrupted, Supervisor, readable
+from covey.simulators.process.starting import placed
 
 TRACE = "traceback.txt"
 FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -37,6 +40,7 @@ class Setting:
     path: tuple[str, ...]
     folder: str
     environment: tuple[tuple[str, str], ...]
+    cpus: tuple[int, ...]
 
 
 class Child:
@@ -54,7 +58,9 @@ class Child:
                 str(theirs.fileno()),
                 str(self.supervisor.folder / TRACE),
             ]
-        self.supervisor.start([*arguments, *setting.path], setting.folder, dict(setting.environment))
+        self.supervisor.start(
+            [*arguments, *setting.path], setting.folder, dict(setting.environment), cpus=setting.cpus
+        )
 
     @property
     def alive(self) -> bool:
@@ -91,14 +97,15 @@ class Child:
 class IsolatedModel:
     """Holds the model only as bytes, so that a Dask worker runs none of the user's code itself."""
 
-    def __init__(self, simulator: Simulator, failures: Path | None) -> None:
+    def __init__(self, simulator: Simulator, failures: Path | None, placer: Placer) -> None:
         self._parcel = pack(simulator)
         self._simulator = self._parcel.simulator
-        self._failures = failures
+        self._failures, self._placer = failures, placer
+        self._settings: dict[Placement, Setting] = {}
         self._crew: ProcessPool[Child] = ProcessPool()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_setting"}
+        return vars(self) | {"_settings": {}}
 
     def __call__(self, points: Matrix) -> Runs:
         if self._simulator.vectorized:
@@ -108,16 +115,23 @@ class IsolatedModel:
     def close(self) -> None:
         self._crew.close()
 
-    @cached_property
-    def _setting(self) -> Setting:
-        path = dict.fromkeys([*map(os.path.abspath, sys.path), *self._parcel.path])
-        folder = self._parcel.folder if os.path.isdir(self._parcel.folder) else os.getcwd()
-        return Setting(tuple(path), folder, tuple(clean_environment().items()))
+    def _setting(self, placement: Placement) -> Setting:
+        """A child keeps its slot and its cores for life, since a model may choose its GPU on import."""
+        if placement not in self._settings:
+            path = dict.fromkeys([*map(os.path.abspath, sys.path), *self._parcel.path])
+            folder = self._parcel.folder if os.path.isdir(self._parcel.folder) else os.getcwd()
+            _, environment = placed(placement, self._simulator.place, [], clean_environment(), {})
+            self._settings[placement] = Setting(
+                tuple(path), folder, tuple(environment.items()), placement.cpus
+            )
+        return self._settings[placement]
 
     def _evaluate(self, points: Matrix) -> Runs:
-        start = partial(Child, self._setting, self._simulator.place)
         try:
-            runs = self._crew.run(self._setting, start, partial(self._run, points))
+            with self._placer.claim() as placement:
+                setting = self._setting(placement)
+                start = partial(Child, setting, self._simulator.place)
+                runs = self._crew.run(setting, start, partial(self._run, points))
         except Interrupted as interruption:
             runs = self._failure(points, Status.CRASH, f"the model's process {interruption}.")
         if len(points) > 1 and (runs.status >= Status.TIMEOUT).all():

@@ -41,7 +41,7 @@ class ProcessPool(Generic[H]):
     """One model's use of helpers, from any number of threads. A copy in another process starts afresh."""
 
     def __init__(self) -> None:
-        self._bench: Bench | None = None
+        self._benches: set[Bench] = set()
         self._used: weakref.WeakSet[H] = weakref.WeakSet()
         self._busy: set[H] = set()
         self._closed = threading.Event()
@@ -52,7 +52,7 @@ class ProcessPool(Generic[H]):
     def run(self, kind: Hashable, start: Callable[[], H], work: Callable[[H, bool], T]) -> T:
         """Do the work on a helper, again if it is Interrupted. It is told whether its try is the last.
 
-        Raises Stopped once the crew is closed.
+        Raises Stopped once the pool is closed.
         """
         for _ in range(REPEATS):
             try:
@@ -85,7 +85,8 @@ class ProcessPool(Generic[H]):
     def _borrow(self, kind: Hashable) -> tuple[Bench, H | None]:
         with _lock:
             self._refuse_if_closed()
-            bench = self._bench = _benches.setdefault((os.getpid(), kind), Bench())
+            bench = _benches.setdefault((os.getpid(), kind), Bench())
+            self._benches.add(bench)
             while bench.idle:
                 helper: H = bench.idle.pop()
                 if helper.alive:
@@ -101,9 +102,9 @@ class ProcessPool(Generic[H]):
         with _lock:
             self._closed.set()
             ending = list(self._busy)
-            if self._bench is not None:
-                ending += [helper for helper in self._bench.idle if helper in self._used]
-                self._bench.idle[:] = [helper for helper in self._bench.idle if helper not in self._used]
+            for bench in self._benches:
+                ending += [helper for helper in bench.idle if helper in self._used]
+                bench.idle[:] = [helper for helper in bench.idle if helper not in self._used]
         for helper in ending:
             helper.hang_up()
         for helper in ending:

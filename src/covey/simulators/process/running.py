@@ -19,11 +19,6 @@ from covey.errors import InputError
 from covey.problem.seams import Status
 from covey.simulators.process import supervisor
 
-LAUNCHER_VARIABLES = (
-    *("PMI_", "PMIX_", "OMPI_", "ORTE_", "PRTE_", "OPAL_", "HYDRA_", "HYDI_"),
-    *("MPI_LOCAL", "MPIR_CVAR_", "MPICH_INTERFACE_HOSTNAME"),
-)
-SLURM_VARIABLES = ("SLURM_", "SLURMD_")
 SLICE = 0.2  # seconds; waits are cut up so that Python's signal handlers get their turn
 
 
@@ -39,20 +34,6 @@ class Interrupted(Exception):
 class Ending:
     status: Status
     how: str  # completes "the program ..."
-
-
-def clean_environment(keep_slurm: bool = False) -> dict[str, str]:
-    """This process's variables, less those that would make a child take itself for one of our ranks.
-
-    OpenBLAS, MKL and BLIS all follow OMP_NUM_THREADS unless their own variable is set.
-    """
-    dropped = LAUNCHER_VARIABLES + (() if keep_slurm else SLURM_VARIABLES)
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(dropped) or name.startswith("OMPI_ALLOW_RUN_AS_ROOT")
-    }
-    return {"OMP_NUM_THREADS": "1", **kept}
 
 
 def readable(connection: Connection, timeout: float | None) -> bool:
@@ -108,9 +89,10 @@ class Supervisor:
         folder: str,
         environment: Mapping[str, str],
         streams: Sequence[str] = (),
+        cpus: Sequence[int] = (),
     ) -> None:
         """`streams` are files for standard input, output and error. By default it prints to Covey's error."""
-        self._send((list(arguments), folder, dict(environment), list(streams)))
+        self._send((list(arguments), folder, dict(environment), list(streams), list(cpus)))
 
     def wait(self, timeout: float | None, final: bool) -> Ending:
         """Wait until the process and all that it started have ended.

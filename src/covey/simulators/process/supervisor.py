@@ -6,9 +6,9 @@ is a subreaper (prctl(2)), so it also finds those that left their session, as mp
 
 Run as a script, with the standard library only, so that it starts quickly.
 
-    Covey sends                                   The supervisor answers
-    (on starting it)                              its folder, or an OSError
-    (arguments, folder, environment, streams)     (exit code, whether it was itself signalled), or an OSError
+    Covey sends                                      The supervisor answers
+    (on starting it)                                 its folder, or an OSError
+    (arguments, folder, environment, streams, cpus)  (exit code, whether it was signalled too), or an OSError
     None, to end a run early
 """
 
@@ -66,9 +66,18 @@ class Reaper:
             if self.called() and (request := self.covey.recv()):
                 self.run(*request)
 
-    def run(self, arguments: list[str], folder: str, environment: dict[str, str], streams: list[str]) -> None:
+    def run(
+        self,
+        arguments: list[str],
+        folder: str,
+        environment: dict[str, str],
+        streams: list[str],
+        cpus: list[int],
+    ) -> None:
         self.signalled = False
         try:
+            if cpus and sys.platform == "linux":
+                os.sched_setaffinity(0, cpus)  # for the run to inherit
             with ExitStack() as stack:
                 files = [stack.enter_context(open(*each)) for each in zip(streams, "rww", strict=False)]
                 stdin, stdout, stderr = files or (sys.stdin, sys.stderr, sys.stderr)

@@ -1,0 +1,1 @@
+"""This process's launcher, SLURM job, cores and variables. Imports nothing slow."""
