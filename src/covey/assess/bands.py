@@ -1,10 +1,9 @@
 """Credible bands for a model's outputs, and predictive bands for new observations of them."""
 
 import numpy as np
-from scipy import special as sp
 
-from covey.problem.arrays import Matrix, Vector
-from covey.problem.noise import Term
+from covey.problem.arrays import Indices, Matrix
+from covey.problem.likelihoods import Term
 from covey.problem.seams import stream
 
 REPLICATES = 8000  # noisy copies of each row, from however many draws there are
@@ -21,30 +20,36 @@ def predictive(
     term: Term,
     points: Matrix,
     outputs: Matrix,
-    sd: Vector,
     level: float,
+    rows: Indices | slice = slice(None),
     relative: bool = False,
     replicates: int = REPLICATES,
+    discrepancy: tuple[Matrix, Matrix] | None = None,
 ) -> Matrix:
     """(2, row): where one new observation of each row would fall, by the same instrument.
 
-    `sd` holds these rows' stated errors; with `relative`, as shares of the predicted value. The noise is
-    stratified and the same for every row, which makes the band smooth and nearly free of sampling error.
+    `outputs` are those of `rows`, which ascend. With `relative`, the stated errors are shares of the
+    predicted value. A discrepancy is that of a new member, unless its mean and sd are given as (point, row).
+    The noise is stratified and the same for every row, which makes the band smooth and nearly free of
+    sampling error. A term that is not generative has no band.
     """
-    rows = outputs.shape[1]
-    copies = -(-min(replicates, max(VALUES // rows, 100)) // len(points))
+    chosen = np.arange(len(term.observed))[rows]
+    band = np.full((2, len(chosen)), np.nan)
+    if not term.generative:
+        return band
+    copies = -(-min(replicates, max(VALUES // len(chosen), 100)) // len(points))
     count = copies * len(points)
     shares = stream(0, "bands").permutation((np.arange(count) + 0.5) / count).reshape(copies, -1, 1)
-    noise = (sp.ndtri(shares) if term.gaussian else sp.stdtrit(term.degrees(points), shares)) * term.level(
-        points
-    )
-    band, step = np.empty((2, rows)), max(1, SLAB // count)
-    for first in range(0, rows, step):
+    step = max(1, SLAB // count)
+    for first in range(0, len(chosen), step):
         part = slice(first, first + step)
-        centre = term.centre(points, outputs[:, part])
-        if term.log_scale:
-            observed = centre * np.exp(np.minimum(noise * sd[part], 300))
-        else:
-            observed = centre + noise * (sd[part] * abs(centre) if relative else sd[part])
-        band[:, part] = ends(observed.reshape(count, -1), level)
+        some, own = term.take(chosen[part]), outputs[:, part]
+        centre, noise = some.centre(points, own), some.noise_sd(points, own)
+        mean, variance = np.zeros(1), some.spread(points, own) ** 2 - noise**2
+        if discrepancy:
+            mean, variance = discrepancy[0][:, part], discrepancy[1][:, part] ** 2
+        if relative and not term.log_scale:
+            noise = noise * abs(centre + mean)
+        errors = mean + some.standard_quantiles(points, shares) * np.sqrt(noise**2 + variance)
+        band[:, part] = ends(term.with_errors(centre, errors).reshape(count, -1), level)
     return band

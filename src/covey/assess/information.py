@@ -1,46 +1,21 @@
 """The data's Fisher information about the parameters, from a Jacobian or from stored outputs."""
 
 import numpy as np
-from scipy import special as sp
 
 from covey.methods.laplace.gaussian import Gaussian
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
-from covey.problem.noise import Term
 from covey.problem.posterior import Problem
 
 SPARE_DRAWS = 30  # beyond one for each parameter, to regress the outputs on them
 
 
-def _efficiency(term: Term, point: Vector) -> float:
-    """Student-t noise tells less about a location than normal noise of the same scale."""
-    df = None if term.gaussian else float(np.squeeze(term.degrees(point)))
-    return 1.0 if df is None else (df + 1) / (df + 3)
-
-
-def _about_noise(term: Term, point: Vector) -> Matrix:
-    """Lange, Little and Taylor (1989), appendix B."""
-    by_level = np.zeros(len(point))
-    for index in term.levels:
-        by_level[index] += 1 / point[index]
-    each = 2 * np.outer(by_level, by_level)
-    if not term.gaussian:
-        df = float(np.squeeze(term.degrees(point)))
-        each *= df / (df + 3)
-        if (own := term.df_parameter) is not None:
-            each[own] = each[:, own] = -2 * by_level / ((df + 1) * (df + 3))
-            trigammas = sp.polygamma(1, df / 2) - sp.polygamma(1, (df + 1) / 2)
-            each[own, own] = trigammas / 4 - (df + 5) / (2 * df * (df + 1) * (df + 3))
-    return len(term.observed) * each
-
-
 def at_mode(problem: Problem, gaussian: Gaussian) -> Matrix:
-    point = gaussian.mode
-    total = np.zeros((len(point), len(point)))
-    for term in problem.terms:
-        slopes = term.sensitivity(point, gaussian.outputs[term.span], gaussian.jacobian[term.span])
-        slopes = np.nan_to_num(slopes, copy=False)
-        total += _efficiency(term, point) * slopes.T @ slopes + _about_noise(term, point)
-    return total
+    point, jacobian = gaussian.mode, np.nan_to_num(gaussian.jacobian)
+    parts = (
+        term.expected_information(point, gaussian.outputs[term.span], jacobian[term.span])
+        for term in problem.terms
+    )
+    return np.nan_to_num(sum(parts, np.zeros((len(point), len(point)))))
 
 
 def straightened(points: Matrix, centre: Vector, logged: Mask) -> Matrix:
@@ -64,8 +39,8 @@ def by_regression(
     points, outputs = marked[distinct, :size], marked[distinct, size:]
     residuals = np.hstack(
         [
-            term.misfit(points, outputs[:, term.span])
-            * (_efficiency(term, centre) ** 0.5 / term.level(centre))
+            term.residuals(term.holding(points, centre), outputs[:, term.span])
+            * term.efficiency(centre) ** 0.5
             for term in problem.terms
         ]
     )

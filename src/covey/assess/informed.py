@@ -69,13 +69,12 @@ class _Local:
 
 
 def _prior_correlation(problem: Problem) -> Matrix:
-    given = problem.parameters.correlation
-    return np.eye(problem.parameters.size) if given is None else given
+    return problem.parameters.score_correlation(problem.parameters.start)
 
 
 def _only_noise(problem: Problem) -> Mask:
     noise = ~problem.modelled
-    noise[[i for term in problem.terms for i in (term.offset, term.gain) if i is not None]] = False
+    noise[[i for term in problem.terms for i in term.shifts]] = False
     return noise
 
 

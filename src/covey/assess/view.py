@@ -10,7 +10,7 @@ from covey.assess.levels import redraw_levels
 from covey.errors import InputError, listing
 from covey.methods.laplace.gaussian import Gaussian
 from covey.problem.arrays import Array, Indices, Matrix, Vector
-from covey.problem.noise import Term
+from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
 from covey.problem.seams import stream
 
@@ -102,7 +102,7 @@ class PosteriorView:
         change = steps @ np.nan_to_num(gaussian.jacobian[term.span][rows]).T
         points = gaussian.mode + steps
         # What must stay positive moves on a log scale.
-        positive = [*term.levels, *([] if term.df_parameter is None else [term.df_parameter])]
+        positive = list(term.scales)
         points[:, positive] = _scaled(gaussian.mode[positive], steps[:, positive])
         return points, _scaled(outputs, change) if term.log_scale and outputs.all() else outputs + change
 

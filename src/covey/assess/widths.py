@@ -11,7 +11,8 @@ from scipy import special as sp
 
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.parameters import Parameters
-from covey.problem.priors import FAMILIES, Prior
+from covey.problem.priors import Prior
+from covey.problem.priors.truncated import Truncated
 from covey.problem.seams import stream
 
 LEVELS = np.linspace(0.025, 0.975, 21)
@@ -34,14 +35,8 @@ def effective(prior: Prior) -> Prior:
 
 
 def normal_scores(prior: Prior, values: Vector) -> Vector:
-    """Each tail is measured from its own end, to keep its digits."""
-    family, ends = FAMILIES[prior.family], np.array([prior.lower, prior.upper])
     with np.errstate(all="ignore"):
-        cdf, (cdf_low, cdf_high) = family.cdf(values, *prior.arguments), family.cdf(ends, *prior.arguments)
-        sf, (sf_low, sf_high) = family.sf(values, *prior.arguments), family.sf(ends, *prior.arguments)
-        below = np.where(cdf < 0.5, cdf - cdf_low, sf_low - sf) / prior.mass
-        above = np.where(cdf < 0.5, cdf_high - cdf, sf - sf_high) / prior.mass
-        return np.asarray(np.where(below < above, sp.ndtri(below), -sp.ndtri(above)))
+        return Truncated(prior.family, prior.arguments, prior.lower, prior.upper).score(values)
 
 
 def _against(prior: Prior, quantiles: Vector) -> tuple[float, float]:
@@ -53,12 +48,24 @@ def _against(prior: Prior, quantiles: Vector) -> tuple[float, float]:
     return width(scores), float(scores[len(scores) // 2])
 
 
+def _reshaped(parameters: Parameters) -> dict[int, Vector]:
+    """Quantiles of the priors that differ from their stated ones: under constraints, in a hierarchy, and
+    where a bound on one correlated normal reshapes the others.
+    """
+    count = min(40_000, 2_000_000 // parameters.size)
+    hierarchical = [i for i, prior in enumerate(parameters.priors) if prior.stands_for]
+    found = _tied_by_bounds(parameters)
+    if chosen := [i for i in {*hierarchical, *parameters.constrained.tolist()} if parameters.proper[i]]:
+        points = parameters.sample(stream(0, "reshaped priors"), count // 4)[:, chosen]
+        found |= dict(zip(chosen, np.nanquantile(points, LEVELS, axis=0).T, strict=True))
+    return found
+
+
 def _tied_by_bounds(parameters: Parameters) -> dict[int, Vector]:
-    """Quantiles of correlated normal priors, where a bound on one reshapes the others."""
     correlation = parameters.correlation
     if correlation is None:
         return {}
-    tied = np.flatnonzero(np.count_nonzero(correlation, axis=0) > 1)
+    tied = np.flatnonzero((np.count_nonzero(correlation, axis=0) > 1) & ~parameters.tied)
     if all(parameters.priors[i].mass > 0.99 for i in tied):
         return {}
     mean, sd = np.array([parameters.priors[i].arguments for i in tied]).T
@@ -77,7 +84,7 @@ def against_priors(parameters: Parameters, quantiles: Matrix) -> tuple[Vector, V
     """
     priors = [effective(prior) for prior in parameters.priors]
     ratio, shift = np.array([_against(*pair) for pair in zip(priors, quantiles, strict=True)]).T
-    for index, own in _tied_by_bounds(parameters).items():
+    for index, own in _reshaped(parameters).items():
         unit, origin = _against(priors[index], own)
         ratio[index], shift[index] = ratio[index] / unit, (shift[index] - origin) / unit
     return ratio, shift

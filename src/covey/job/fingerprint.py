@@ -30,10 +30,7 @@ def fingerprint(job: Job) -> dict[str, str]:
         parts[f"{place}.nan"] = digest_of(simulator.nan_is_infeasible)
         parts[place + MODEL] = experiment.source
     for term in job.problem.terms:
-        links = (term.log_scale, term.levels, term.offset, term.gain, term.df, term.df_parameter)
-        parts[f"experiments.{term.experiment}.observe.{term.column} (its noise)"] = digest_of(
-            term.sd, term.correlation, *links
-        )
+        parts[f"experiments.{term.experiment}.observe.{term.column} (its noise)"] = digest_of(*term.signature)
     return parts
 
 

@@ -69,8 +69,9 @@ class Observer:
                 levels += [] if index is None else [index]
         df, df_parameter = (None, None) if keys.df is None else self._number("df", keys.df)
         return Term(
-            self.experiment, column, rows, first, observed, sd, correlation, log_scale, tuple(levels),
-            self._inferred("offset", keys.offset), self._inferred("gain", keys.gain), df, df_parameter,
+            self.experiment, column, rows, first, observed, sd, correlation, tuple(levels), df, df_parameter,
+            log_scale=log_scale, offset=self._inferred("offset", keys.offset),
+            gain=self._inferred("gain", keys.gain),
         )  # fmt: skip
 
     def _require(self, sound: Mask, rows: Indices, column: str, rule: str) -> None:

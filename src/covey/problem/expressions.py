@@ -8,7 +8,7 @@ import ast
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -56,6 +56,12 @@ OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Or: np.logical_or,
     ast.Not: np.logical_not,
 }
+MARGINS: dict[type[ast.AST], Callable[[Value, Value], Value]] = {
+    **dict.fromkeys((ast.Lt, ast.LtE), lambda a, b: b - a),
+    **dict.fromkeys((ast.Gt, ast.GtE), lambda a, b: a - b),
+    ast.Eq: lambda a, b: -abs(a - b),
+    ast.NotEq: lambda a, b: abs(a - b),
+}
 WORD = re.compile(r"(?<![\w.])(?!(?:and|or|not)\b)[^\W\d]\w*")
 
 
@@ -85,6 +91,11 @@ class Expression:
         """Whether a condition is true at each point, for all its elements."""
         return self(values) if self.size is None else np.asarray(self(values).all(axis=-1))
 
+    def margins(self, values: Mapping[str, Any]) -> list[Value]:
+        """By how much each comparison in a condition holds, (..., element); below 0 where it does not."""
+        with np.errstate(all="ignore"):
+            return [node.evaluate(values) for node in _compiled(self.text, self.sizes).margins]
+
 
 def parse_expression(text: str, sizes: Sizes, place: str, *, condition: bool = False) -> Expression:
     """Check `text` against the names on offer. It must be a `condition`, or else a number or a vector."""
@@ -107,6 +118,7 @@ class _Node:
     evaluate: Callable[[Mapping[str, Any]], Value]
     size: int | None = None
     is_condition: bool = False
+    margins: tuple["_Node", ...] = ()  # of a condition: it holds where all these are above 0
 
 
 @lru_cache(maxsize=100_000)
@@ -186,20 +198,29 @@ class _Compiler:
             case ast.Call(func=function, args=arguments, keywords=[]):
                 return self._call(self._word(function), arguments)
             case ast.UnaryOp(op=ast.Not(), operand=operand):
-                return _apply(np.logical_not, self._operand(operand, True), is_condition=True)
+                inner = self._operand(operand, True)
+                margin = _apply(np.negative, self._fold(np.minimum, list(inner.margins)))
+                return replace(_apply(np.logical_not, inner, is_condition=True), margins=(margin,))
             case ast.UnaryOp(op=sign, operand=operand) if type(sign) in OPERATORS:
                 return _apply(OPERATORS[type(sign)], self._operand(operand))
             case ast.BinOp(left=left, op=operator, right=right) if type(operator) in OPERATORS:
                 return _apply(OPERATORS[type(operator)], self._operand(left), self._operand(right))
             case ast.BoolOp(op=logic, values=parts):
-                return self._fold(OPERATORS[type(logic)], [self._operand(part, True) for part in parts])
+                nodes = [self._operand(part, True) for part in parts]
+                margins = [margin for node in nodes for margin in node.margins]
+                if isinstance(logic, ast.Or):
+                    margins = [
+                        self._fold(np.maximum, [self._fold(np.minimum, list(n.margins)) for n in nodes])
+                    ]
+                return replace(self._fold(OPERATORS[type(logic)], nodes), margins=tuple(margins))
             case ast.Compare(left=left, ops=tests, comparators=rest):
                 sides = [self._operand(side) for side in (left, *rest)]
                 links = [
                     _apply(OPERATORS[type(test)], *sides[i : i + 2], is_condition=True)
                     for i, test in enumerate(tests)
                 ]
-                return self._fold(np.logical_and, links)
+                margins = [_apply(MARGINS[type(test)], *sides[i : i + 2]) for i, test in enumerate(tests)]
+                return replace(self._fold(np.logical_and, links), margins=tuple(margins))
         raise SyntaxError
 
     @staticmethod

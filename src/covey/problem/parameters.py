@@ -2,45 +2,42 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from math import inf, isfinite, log
+from functools import cached_property
+from math import inf, isfinite
 
 import numpy as np
 from scipy import special as sp
 
-from covey.problem.arrays import Array, Indices, Matrix, Vector, record
-from covey.problem.priors import FAMILIES, LOG_ROOT_TWO_PI, Prior
-from covey.problem.scales import Scales
+from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector
+from covey.problem.priors import LOG_ROOT_TWO_PI, Prior
+from covey.problem.priors.blocks import Parameter, tie
+from covey.problem.priors.constraints import Conditions, Constraints, Feasible
+from covey.problem.priors.independent import Independent
+from covey.problem.priors.scales import Scales
 
-
-@record
-class Parameter:
-    """One named free parameter: a number, or a vector with a prior and a start for each element."""
-
-    name: str
-    priors: tuple[Prior, ...]
-    start: tuple[float, ...]
-    vector: bool = False
-    unit: str = ""
-
-    @property
-    def labels(self) -> list[str]:
-        return [f"{self.name}[{i}]" for i in range(len(self.priors))] if self.vector else [self.name]
+__all__ = ["Parameter", "Parameters"]
 
 
 class Parameters:
     """Functions of `points` take any array whose last axis runs over the flattened parameters.
 
-    `correlation` is a (parameter, parameter) matrix that ties normal priors together.
+    The prior is the product of an `Independent` part and of `ties`, cut to the constraints and renormalised.
+    `correlation` is a (parameter, parameter) matrix of normal scores.
     """
 
-    def __init__(self, blocks: Sequence[Parameter], correlation: Matrix | None = None) -> None:
-        self.blocks = tuple(blocks)
-        self.correlation = correlation
+    def __init__(
+        self,
+        blocks: Sequence[Parameter],
+        correlation: Matrix | None = None,
+        constraints: Constraints | None = None,
+    ) -> None:
+        self.blocks, self.correlation, self.constraints = tuple(blocks), correlation, constraints
         self.labels = [label for block in blocks for label in block.labels]
         self.priors = [prior for block in blocks for prior in block.priors]
         self.size = len(self.labels)
         ends = np.cumsum([len(block.priors) for block in blocks]).tolist()
         self.spans = {b.name: slice(end - len(b.priors), end) for b, end in zip(blocks, ends, strict=True)}
+        self.places = {b.name: self.spans[b.name] if b.vector else self.spans[b.name].start for b in blocks}
         self.start = np.array([value for block in blocks for value in block.start], dtype=float)
         self.lower = np.array([prior.lower for prior in self.priors], dtype=float)
         self.upper = np.array([prior.upper for prior in self.priors], dtype=float)
@@ -49,26 +46,16 @@ class Parameters:
         # A finite size for each parameter: the prior's scale or, if flat, the start's magnitude or 1.
         self.typical = np.where(self.proper, self.scale, np.where(self.start == 0, 1.0, abs(self.start)))
 
-        # Normal priors are one quadratic form, with zero weight on the other parameters.
-        self._normal = np.array([prior.family == "normal" for prior in self.priors])
-        moments = [p.arguments if p.family == "normal" else (0.0, inf) for p in self.priors]
-        self._mean, self._sd = np.array(moments).T.copy()
-        self._weight = 1 / self._sd
-        self._constant = -sum(log(prior.mass) for prior in self.priors)
-        self._constant -= float(np.sum(np.log(self._sd[self._normal]) + LOG_ROOT_TWO_PI))
-        self._whitener: Matrix | None = None
-        if correlation is not None:
-            factor = np.linalg.cholesky(correlation)
-            self._whitener = np.asarray(np.linalg.inv(factor).T)
-            self._constant -= float(np.log(np.diag(factor)).sum())
-        # For a few independent normals, Python's arithmetic is quicker than calling NumPy's.
-        few = [(i, p.arguments[0], 1 / p.arguments[1]) for i, p in enumerate(self.priors) if self._normal[i]]
-        self._few = few if len(few) <= 16 and correlation is None else None
-        others = sorted({prior.family for prior in self.priors} - {"normal", "flat"})
-        self._groups = [self._group(family) for family in others]
+        self.ties, normals = tie(self.blocks, correlation)
+        self.tied: Mask = self.ties.members if self.ties else np.zeros(self.size, bool)
+        self.hyperparameters: Mask = self.ties.parents if self.ties else np.zeros(self.size, bool)
+        self.conditions = Conditions(constraints, self.places) if constraints else None
+        self._independent = Independent(self.priors, ~self.tied, normals)
         self._bounded = [
             (i, p.lower, p.upper) for i, p in enumerate(self.priors) if isfinite(p.lower) or isfinite(p.upper)
         ]
+        # Bounds that are parameters can cross, which rules out part of the parents' prior.
+        self._cut = bool(constraints) or any({"lower", "upper"} & block.links.keys() for block in blocks)
         self._set_scales(self.start, self.typical)
 
     def _set_scales(self, centre: Vector, width: Vector) -> None:
@@ -76,7 +63,7 @@ class Parameters:
         alike: dict[tuple[object, ...], tuple[Scales, list[int]]] = {}
         for i, p in enumerate(self.priors):
             frame = () if p.proper else (centre[i], width[i])
-            key = (p.family, p.arguments, p.lower, p.upper, frame)
+            key = (p.family, p.arguments, p.lower, p.upper, frame, self.tied[i])
             alike.setdefault(key, (Scales(p, float(centre[i]), float(width[i])), []))[1].append(i)
         self._scales = [(scales, np.array(members)) for scales, members in alike.values()]
         self.endless = ~self.proper & ~np.isfinite(self.upper - self.lower)
@@ -84,39 +71,80 @@ class Parameters:
     def about(self, centre: Vector, width: Vector) -> "Parameters":
         """The same prior, with the scales of its `endless` parameters centred elsewhere."""
         moved = copy(self)
+        vars(moved).pop("feasible", None)
         moved._set_scales(centre, width)
         return moved
 
-    def _each(self, formula: Callable[[Scales, Array], Array], values: Array) -> Array:
-        results = np.empty(values.shape)
+    def _each(
+        self, formula: Callable[[Scales, Array], Array], values: Array, skip_tied: bool = False
+    ) -> Array:
+        results = np.zeros(values.shape)
         with np.errstate(all="ignore"):
             for scales, members in self._scales:
-                results[..., members] = formula(scales, values[..., members])
+                if not (skip_tied and self.tied[members[0]]):
+                    results[..., members] = formula(scales, values[..., members])
         return results
+
+    def _scores(self, u: Array) -> Array:
+        whitener = self._independent.whitener
+        return u if whitener is None else u @ np.linalg.inv(whitener)
 
     def from_normal(self, u: Array) -> Array:
         """From the scale on which the prior is a standard normal, or near it: see `log_prior_normal`."""
-        if self._whitener is not None:
-            u = u @ np.linalg.inv(self._whitener)
-        return self._each(Scales.from_normal, u)
+        points = self._each(Scales.from_normal, self._scores(u), skip_tied=True)
+        with np.errstate(all="ignore"):
+            return self.ties.from_normal(u, points) if self.ties else points
 
     def to_normal(self, points: Array) -> Array:
-        u = self._each(Scales.to_normal, points)
-        return u if self._whitener is None else u @ self._whitener
+        u, whitener = self._each(Scales.to_normal, points, skip_tied=True), self._independent.whitener
+        u = u if whitener is None else u @ whitener
+        with np.errstate(all="ignore"):
+            return self.ties.to_normal(points, u) if self.ties else u
 
     def log_prior_normal(self, u: Array, points: Array) -> Array:
         """The prior's log density at `u`, where `points` is `from_normal(u)`. It is zero on the bounds."""
-        if self._whitener is not None:  # truncated normals are not quite their copula
-            scores = u @ np.linalg.inv(self._whitener)
-            alone = self._each(lambda scales, x: scales.prior.log_density(x), points)
-            total = (self._each(Scales.log_density_normal, scores) - alone).sum(axis=-1)
-            total = total + self.log_prior(points) - np.log(np.diag(self._whitener)).sum()
+        whitener = self._independent.whitener
+        if whitener is not None:  # truncated normals are not quite their copula
+            alone = self._each(lambda scales, x: scales.prior.log_density(x), points, skip_tied=True)
+            total = (self._each(Scales.log_density_normal, self._scores(u)) - alone).sum(axis=-1)
+            total = total + self._independent.log_density(points) - np.log(np.diag(whitener)).sum()
         elif self.endless.any():
             total = self._each(Scales.log_density_normal, u).sum(axis=-1)
         else:
             total = -0.5 * np.einsum("...i,...i->...", u, u) - self.size * LOG_ROOT_TWO_PI
-        inside = ((points > self.lower) & (points < self.upper)).all(axis=-1) & np.isfinite(total)
-        return np.where(inside, total, -inf)
+        return self._within(points, total, ((points > self.lower) & (points < self.upper)).all(axis=-1))
+
+    def _within(self, points: Array, total: Array, inside: Mask | np.bool_ | bool) -> Array:
+        inside = inside & np.isfinite(total)
+        if self.conditions:
+            inside = inside & self.conditions.hold(points)
+        return np.where(inside, total - self.log_mass, -inf)
+
+    @cached_property
+    def feasible(self) -> Feasible:
+        units: list[Vector] = []
+
+        def shortfall(u: Matrix) -> Vector:
+            points = self.from_normal(u)
+            parts = self.conditions.margins(points) if self.conditions else [np.ones((len(u), 1))]
+            margins = np.concatenate(parts, axis=-1)
+            if not units:  # a margin's typical size in the prior
+                sizes = np.median(np.nan_to_num(abs(margins[:1000])), axis=0)
+                units.append(np.where(sizes > 0, sizes, 1.0))
+            worst = (-margins / units[0]).max(axis=1)
+            return np.where(np.isnan(worst) | np.isnan(points).any(axis=1), inf, worst)
+
+        return Feasible(shortfall, self.size)
+
+    @cached_property
+    def log_mass(self) -> float:
+        """Of the share of the prior that the constraints leave; 0 if the prior has no total."""
+        mass = self.feasible.log_mass if self._cut and not self.endless.any() else 0.0
+        return mass if mass > -inf else 0.0
+
+    @property
+    def log_mass_error(self) -> float:
+        return self.feasible.log_mass_error if self.log_mass else 0.0
 
     def to_marginal(self, points: Array) -> Array:
         """Each parameter by itself, linear or logarithmic, with about unit spread. The bounds remain."""
@@ -129,82 +157,94 @@ class Parameters:
         """The derivative of each parameter by its value on the marginal scale."""
         return self._each(Scales.slope_marginal, points)
 
-    def _group(self, family: str) -> tuple[str, Indices, Matrix]:
-        members = np.flatnonzero([prior.family == family for prior in self.priors])
-        return family, members, np.array([self.priors[i].arguments for i in members]).T
-
-    def _whiten(self, points: Array) -> Array:
-        z: Array = (points - self._mean) * self._weight
-        return z if self._whitener is None else z @ self._whitener
-
-    def _other_families(self, points: Array) -> Array:
-        total: Array = np.zeros(points.shape[:-1])
-        for family, members, arguments in self._groups:
-            total = total + FAMILIES[family].log_density(points[..., members], *arguments).sum(axis=-1)
-        return total
-
     def log_prior(self, points: Array) -> Array:
-        """Minus infinity outside the bounds, and where the density is not finite."""
+        """Minus infinity outside the bounds and constraints, and where the density is not finite."""
         with np.errstate(all="ignore"):
-            z = self._whiten(points)
-            total = self._constant - 0.5 * np.einsum("...i,...i->...", z, z) + self._other_families(points)
-        inside = np.isfinite(total)
-        if self._bounded:
-            inside &= ((points >= self.lower) & (points <= self.upper)).all(axis=-1)
-        return np.where(inside, total, -inf)
+            total = self._independent.log_density(points)
+            if self.ties:
+                total = total + self.ties.log_density(points)
+        inside = ((points >= self.lower) & (points <= self.upper)).all(axis=-1) if self._bounded else True
+        return self._within(points, total, inside)
 
     def log_prior_at(self, point: Vector) -> float:
         """`log_prior` of one point, without the overhead that would dominate a Metropolis step."""
-        values, squares = point.tolist(), 0.0
+        if self.ties or self.conditions:
+            return float(self.log_prior(point))
+        values = point.tolist()
         for index, lower, upper in self._bounded:
             if not lower <= values[index] <= upper:
                 return -inf
-        if self._few is None:
-            z = self._whiten(point)
-            squares = float(z.dot(z))
-        else:
-            for index, mean, weight in self._few:
-                deviate = (values[index] - mean) * weight
-                squares += deviate * deviate
-        total = self._constant - 0.5 * squares
-        if self._groups:
-            total += float(self._other_families(point))
+        total = self._independent.log_density_at(point, values)
         return total if isfinite(total) else -inf
 
     def prior_gradient(self, points: Array) -> Array:
-        z = self._whiten(points)
-        gradient: Array = -(z if self._whitener is None else z @ self._whitener.T) * self._weight
-        for family, members, arguments in self._groups:
-            gradient[..., members] = FAMILIES[family].slope(points[..., members], *arguments)
-        return gradient
+        gradient = self._independent.gradient(points)
+        return gradient + self.ties.gradient(points) if self.ties else gradient
 
-    def prior_curvature(self, point: Vector) -> Matrix:
-        """Minus the Hessian of the log prior. Its diagonal is negative in a heavy tail."""
-        root = np.diag(self._weight) if self._whitener is None else self._weight[:, None] * self._whitener
-        curvature: Matrix = root @ root.T
-        for family, members, arguments in self._groups:
-            curvature[members, members] = FAMILIES[family].curvature(point[members], *arguments)
-        return curvature
+    def prior_curvature(self, point: Vector, working: bool = False) -> Matrix:
+        """Minus the Hessian of the log prior. A `working` one is never indefinite, as heavy tails make it."""
+        curvature = self._independent.curvature(point, working)
+        return curvature + self.ties.curvature(point, working) if self.ties else curvature
+
+    def alone(self, index: int) -> bool:
+        """Whether a parameter's own prior is also its prior given all the others."""
+        correlated = self.correlation is not None and np.count_nonzero(self.correlation[index]) > 1
+        return not (
+            correlated or self.tied[index] or self.hyperparameters[index] or index in self.constrained
+        )
+
+    @cached_property
+    def constrained(self) -> Indices:
+        """The parameters that the constraints name."""
+        every, places = np.arange(self.size), self.conditions.places.values() if self.conditions else ()
+        return np.array([index for place in places for index in np.ravel(every[place])], np.intp)
+
+    def score_correlation(self, point: Vector) -> Matrix:
+        """Between the normal scores, fields included."""
+        matrix = np.eye(self.size) if self.correlation is None else self.correlation.copy()
+        for block in self.blocks:
+            if block.field:
+                span = self.spans[block.name]
+                matrix[span, span] = block.field.correlation(block.field.length.at(point))
+        return matrix
 
     def sample(self, rng: np.random.Generator, count: int) -> Matrix:
-        """Draws from the prior. A flat prior is stood in for by a wide Cauchy about its start.
-
-        Correlated normals are joined by a Gaussian copula, which is exact where they have no bounds.
+        """Draws from the prior. A flat prior is stood in for by a wide Cauchy about its start or, under
+        constraints, by a normal. Correlated normals with bounds are stood in for by their copula.
         """
-        z = rng.standard_normal((count, self.size))
-        if self.correlation is not None:
-            z = z @ np.linalg.cholesky(self.correlation).T
+        if self._cut:
+            if self.feasible.log_mass == -inf:
+                return np.array([self.perturb(rng, 0.5) for _ in range(count)])
+            return self.from_normal(self.feasible.sample(rng, count))
+        u = rng.standard_normal((count, self.size))
         priors = [
             prior if prior.proper else Prior("cauchy", (start, typical), prior.lower, prior.upper)
             for prior, start, typical in zip(self.priors, self.start, self.typical, strict=True)
         ]
-        return np.column_stack([prior.quantile(p) for prior, p in zip(priors, sp.ndtr(z.T), strict=True)])
+        shares = sp.ndtr(self._scores(u).T)
+        points = np.column_stack([prior.quantile(p) for prior, p in zip(priors, shares, strict=True)])
+        with np.errstate(all="ignore"):
+            return self.ties.from_normal(u, points) if self.ties else points
 
     def perturb(self, rng: np.random.Generator, fraction: float) -> Vector:
-        """A point within `fraction` of the start and inside the bounds. A start of 0 moves on its scale."""
-        reach = fraction * np.where(self.start == 0, self.typical, abs(self.start))
-        low, high = np.maximum(self.start - reach, self.lower), np.minimum(self.start + reach, self.upper)
-        return np.asarray(rng.uniform(low, high))
+        """A point within `fraction` of the start, where the prior is not zero.
+
+        A start of 0 moves on its scale, and a tied parameter moves by up to `fraction` on the normal scale.
+        """
+        for attempt in range(200):
+            share = fraction * 0.9 ** max(attempt - 20, 0)
+            reach = share * np.where(self.start == 0, self.typical, abs(self.start))
+            low, high = np.maximum(self.start - reach, self.lower), np.minimum(self.start + reach, self.upper)
+            point = np.asarray(rng.uniform(low, high))
+            if self.ties:
+                u = np.nan_to_num(self.to_normal(self.start)).clip(-30, 30) + rng.uniform(
+                    -share, share, self.size
+                )
+                with np.errstate(all="ignore"):
+                    point = self.ties.from_normal(u, point)
+            if not (self.ties or self.conditions) or self.log_prior_at(point) > -inf:
+                return point
+        return self.start.copy()
 
     def describe(self, point: Vector, most: int = 12) -> str:
         """A point in words, for messages."""

@@ -19,7 +19,7 @@ def pointwise(
     rng = stream(seed, "posterior predictive")
     return {
         group: [
-            term.pointwise(draws, outputs[..., term.span])
+            term.left_out(draws, outputs[..., term.span])
             if group == "log_likelihood"
             else term.simulate(draws, outputs[..., term.span], rng)
             for term in problem.terms

@@ -6,9 +6,9 @@ from math import inf
 import numpy as np
 
 from covey.problem.arrays import Array, Mask, Matrix, Vector
-from covey.problem.noise import Term
+from covey.problem.likelihoods import Term
+from covey.problem.likelihoods.restricted import Subspace
 from covey.problem.parameters import Parameters
-from covey.problem.subspace import Subspace, restrict
 
 
 class Problem:
@@ -54,7 +54,7 @@ class Problem:
     @property
     def target(self) -> Vector:
         """The data, on the linked scale."""
-        return np.concatenate([term.link(term.observed) for term in self.terms])
+        return np.concatenate([t.target if t.logs_outputs == t.log_scale else t.observed for t in self.terms])
 
     @property
     def in_likelihood(self) -> Mask:
@@ -73,14 +73,16 @@ class Problem:
     def residuals(self, points: Array, outputs: Array) -> Array:
         """Gauss-Newton residuals: as the outputs vary, the log likelihood is minus half their squares."""
         with np.errstate(all="ignore"):
-            parts = [term.deviance_residuals(points, outputs[..., term.span]) for term in self.terms]
+            parts = [term.deviances(points, outputs[..., term.span]) for term in self.terms]
         return np.concatenate(parts, axis=-1)
 
     def spread(self, point: Vector, outputs: Vector) -> Vector:
         """Each observation's noise sd, on the linked scale."""
-        units = [t.observed if t.log_scale and t.offset is not None else 1.0 for t in self.terms]
-        return np.concatenate([t.sd * t.level(point) * u for t, u in zip(self.terms, units, strict=True)])
+        units = [t.observed if t.log_scale and not t.logs_outputs else 1.0 for t in self.terms]
+        return np.concatenate(
+            [t.spread(point, outputs[t.span]) * u for t, u in zip(self.terms, units, strict=True)]
+        )
 
     def on_subspace(self, centre: Vector, basis: Matrix) -> Subspace:
         """The log likelihood of the linked outputs `centre + coefficients @ basis`."""
-        return Subspace([restrict(term, centre[term.span], basis[:, term.span]) for term in self.terms])
+        return Subspace([term.restricted(centre[term.span], basis[:, term.span]) for term in self.terms])

@@ -16,7 +16,7 @@ from covey.job.observations import Observer, at, positive_names
 from covey.job.program import Program
 from covey.job.schema import ExperimentKeys, NoiseKeys
 from covey.job.tables.table import Table, read_table, table_from
-from covey.problem.noise import Term
+from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
 
 

@@ -123,7 +123,7 @@ def _bands(target: Target, points: Matrix, outputs: Matrix, level: float) -> dic
     term, own = target.term, outputs[:, target.term.span]
     predictive = np.full((2, own.shape[1]), np.nan)
     if not target.no_band:
-        predictive = bands.predictive(term, points, own, term.sd, level, target.relative)
+        predictive = bands.predictive(term, points, own, level, relative=target.relative)
     values = (own.mean(axis=0), own.std(axis=0, ddof=1), *bands.ends(own, level), *predictive)
     return {f"{term.column}_{name}": value for name, value in zip(COLUMNS, values, strict=True)}
 

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import special as sp
 
 from covey.methods.laplace.climb import Summit, climb
-from covey.methods.laplace.curvature import definite
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.laplace.site import batches, norm
 from covey.problem.arrays import Matrix, Vector, record
+from covey.problem.matrices import definite
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator, stream
 

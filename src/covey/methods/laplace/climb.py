@@ -11,13 +11,14 @@ from math import inf, sqrt
 
 import numpy as np
 
-from covey.methods.laplace.curvature import definite, observed_precision, working_precision
+from covey.methods.laplace.curvature import observed_precision, working_precision
 from covey.methods.laplace.differences import Differences
 from covey.methods.laplace.nuisance import nuisance_of
 from covey.methods.laplace.quadratic import Quadratic, Step
 from covey.methods.laplace.secant import Secant
 from covey.methods.laplace.site import Site, norm, visit
 from covey.problem.arrays import Mask, Matrix, Vector, record
+from covey.problem.matrices import definite
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
 
@@ -101,7 +102,7 @@ class Ascent:
         self.jacobian = np.zeros((len(site.outputs), len(site.point)))
         self._stepped = np.ones(len(site.point), bool)
         self._stepped[self.nuisance.scales] = False
-        self._plain = all(term.gaussian and not term.levels for term in self.problem.terms)
+        self._plain = all(term.normal and not term.own for term in self.problem.terms)
         self.move_to(self.nuisance.search(site, self.nuisance.everything))
 
     def move_to(self, site: Site) -> None:

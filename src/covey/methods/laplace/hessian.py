@@ -11,7 +11,7 @@ from math import sqrt
 
 import numpy as np
 
-from covey.methods.laplace.curvature import observed_precision, pull, working_precision
+from covey.methods.laplace.curvature import observed_precision, working_precision
 from covey.methods.laplace.differences import MULTIPLES
 from covey.methods.laplace.inversion import Inverse, blank, invert
 from covey.methods.laplace.search import Ending
@@ -89,22 +89,21 @@ def _room(ending: Ending, axes: Matrix) -> Vector:
 
 
 def _pulls(site: Site) -> list[Vector]:
-    terms, point = site.problem.terms, site.point
-    return [pull(term, point, term.residuals(point, site.outputs[term.span])) for term in terms]
+    return [term.pull(site.point, site.outputs[term.span]) for term in site.problem.terms]
 
 
 def _rms_pull(site: Site) -> float:
-    return norm(np.concatenate(_pulls(site))) / sqrt(len(site.outputs))
+    """In sds of the observations."""
+    return norm(site.gradients[0] / site.weights) / sqrt(len(site.outputs))
 
 
 def _surface(ending: Ending, top: Site) -> Surface:
-    """The residuals, summed with the fixed weights they have in the gradient. NaN where a run fails."""
-    site, problem, evaluate = ending.site, top.problem, ending.ascent.evaluate
-    weights = [pulls / term.level(top.point) for term, pulls in zip(problem.terms, _pulls(top), strict=True)]
+    """The differences, summed with the fixed weights they have in the gradient. NaN where a run fails."""
+    site, problem, evaluate, pulls = ending.site, top.problem, ending.ascent.evaluate, _pulls(top)
 
     def height(point: Vector, outputs: Vector) -> float:
-        pairs = zip(problem.terms, weights, strict=True)
-        return sum(float(term.misfit(point, outputs[term.span]) @ weight) for term, weight in pairs)
+        pairs = zip(problem.terms, pulls, strict=True)
+        return sum(float(term.differences(point, outputs[term.span]) @ pull) for term, pull in pairs)
 
     def surface(points: Matrix) -> Vector:
         heights = np.empty(len(points))

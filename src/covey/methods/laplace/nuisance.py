@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special as sp
 
 from covey.methods.laplace.site import Site
-from covey.problem.arrays import Vector
-from covey.problem.noise import Term
+from covey.problem.arrays import Matrix, Vector
+from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
 from covey.problem.priors import FAMILIES
 
@@ -31,10 +31,10 @@ class Nuisance:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.everything: list[int] = np.flatnonzero(~problem.modelled).tolist()
-        self.levels = [j for j in self.everything if any(j in term.levels for term in problem.terms)]
-        tails = {term.df_parameter for term in problem.terms}
-        self.scales = [j for j in self.everything if j in self.levels or j in tails]
-        self._terms = {j: [term for term in problem.terms if j in term.parameters] for j in self.everything}
+        terms = [part for term in problem.terms for part in term.factors]
+        self.levels = [j for j in self.everything if any(j in term.sizes for term, _ in terms)]
+        self.scales = [j for j in self.everything if any(j in term.scales for term, _ in terms)]
+        self._terms = {j: [pair for pair in terms if j in pair[0].parameters] for j in self.everything}
         self._grids = {j: self._prior_grid(j) for j in self.everything}
 
     def _prior_grid(self, j: int) -> Vector:
@@ -67,24 +67,23 @@ class Nuisance:
         """The log posterior along one parameter, and a value near which the data put it."""
         prior = self._prior_curve(point, j)
         count, squares, slow = 0, 0.0, []
-        for term in self._terms[j]:
-            plain = term.parameters.count(j) == 1 and j in term.levels
-            if plain and term.gaussian:
-                residuals = term.residuals(point, outputs[term.span]) * point[j]
+        for term, at in self._terms[j]:
+            if term.proportional(j):
+                residuals = term.residuals(point, outputs[at]) * point[j]
                 count, squares = count + len(residuals), squares + float(residuals.dot(residuals))
             else:
-                slow.append(term)
+                slow.append((term, outputs[at]))
         guess = sqrt(squares / count) if squares > 0 else point.item(j)
-        if slow and j in slow[0].levels:
-            typical = float(np.median(abs(slow[0].residuals(point, outputs[slow[0].span]))))
+        if slow and j in slow[0][0].sizes:
+            typical = float(np.median(abs(slow[0][0].residuals(point, slow[0][1]))))
             guess = point.item(j) * (typical or 1.0)
 
         def curve(values: Vector) -> Vector:
             total = prior(values)
             if count:
                 total = total - count * np.log(values) - 0.5 * squares / values**2
-            for term in slow:
-                total = total + _likelihoods(term, point, outputs, j, values)
+            for term, own in slow:
+                total = total + _likelihoods(term, _along(point, j, values), own)
             return np.where(np.isfinite(total), total, -np.inf)
 
         return curve, guess
@@ -92,10 +91,9 @@ class Nuisance:
     def _prior_curve(self, point: Vector, j: int) -> Curve:
         parameters = self.problem.parameters
         prior = parameters.priors[j]
-        if parameters.correlation is None or prior.family != "normal":
+        if parameters.alone(j):
             return lambda values: FAMILIES[prior.family].log_density(values, *prior.arguments)
-        slope, bend = parameters.prior_gradient(point)[j], parameters.prior_curvature(point)[j, j]
-        return lambda values: (values - point[j]) * (slope - 0.5 * bend * (values - point[j]))
+        return lambda values: parameters.log_prior(_along(point, j, values))
 
 
 @lru_cache(maxsize=4)
@@ -104,12 +102,16 @@ def nuisance_of(problem: Problem) -> Nuisance:
     return Nuisance(problem)
 
 
-def _likelihoods(term: Term, point: Vector, outputs: Vector, j: int, values: Vector) -> Vector:
+def _along(point: Vector, j: int, values: Vector) -> Matrix:
     points = np.repeat(point[None], len(values), axis=0)
     points[:, j] = values
+    return points
+
+
+def _likelihoods(term: Term, points: Matrix, outputs: Vector) -> Vector:
     rows = max(1, BLOCK // len(term.observed))
-    blocks = (points[first : first + rows] for first in range(0, len(values), rows))
-    return np.concatenate([term.log_likelihood(block, outputs[term.span]) for block in blocks])
+    blocks = (points[first : first + rows] for first in range(0, len(points), rows))
+    return np.concatenate([term.log_likelihood(block, outputs) for block in blocks])
 
 
 def _summit(curve: Curve, grid: Vector) -> float:

@@ -38,7 +38,8 @@ def _reachable(parameters: Parameters) -> tuple[Vector, Vector]:
         )
         for bounds in (parameters.lower, parameters.upper)
     )
-    return np.where(lower > -inf, 1.0, 0.9), np.where(upper > -inf, 1.0, 0.9)
+    plain = ~parameters.ties.correlated if parameters.ties else True  # a score is infinite on a bound
+    return np.where(plain & (lower > -inf), 1.0, 0.9), np.where(plain & (upper > -inf), 1.0, 0.9)
 
 
 class Quadratic:

@@ -6,8 +6,8 @@ It shapes steps only, and never enters a covariance.
 
 import numpy as np
 
-from covey.methods.laplace.curvature import definite
 from covey.problem.arrays import Matrix, Vector
+from covey.problem.matrices import definite
 
 
 class Secant:

@@ -43,13 +43,7 @@ class Site:
     @cached_property
     def weights(self) -> Vector:
         """What turns a small change in each output into sds of its observation."""
-        parts = []
-        for term in self.problem.terms:
-            weights = (1.0 if term.gain is None else self.point[term.gain]) / term.level(self.point) / term.sd
-            if term.log_scale:
-                weights /= term.centre(self.point, self.outputs[term.span])
-            parts.append(weights)
-        return np.concatenate(parts)
+        return np.concatenate([t.weights(self.point, self.outputs[t.span]) for t in self.problem.terms])
 
     def length(self, change: Vector) -> float:
         """Of a change in the outputs, in sds of the observations."""

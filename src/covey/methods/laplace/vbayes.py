@@ -5,7 +5,6 @@ from contextlib import suppress
 import numpy as np
 
 from covey.methods.laplace.climb import Ascent, Stop
-from covey.methods.laplace.curvature import definite
 from covey.methods.laplace.differences import Differences
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.laplace.search import (
@@ -19,6 +18,7 @@ from covey.methods.laplace.search import (
     stepped,
 )
 from covey.methods.laplace.site import Site, norm
+from covey.problem.matrices import definite
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
 
@@ -97,9 +97,9 @@ def _rough(site: Site) -> bool:
     for term in site.problem.terms:
         outputs, count = site.outputs[term.span], len(term.observed)
         residuals = term.residuals(site.point, outputs)
-        if term.levels:
-            spread = term.whiten(term.target - term.target.mean()) / term.level(site.point)
+        if term.sizes:
+            spread = term.standardise(site.point, outputs, term.target - term.target.mean())
             misfits |= norm(residuals) > 0.6 * norm(spread)
-        elif term.gaussian:
+        elif term.normal:
             misfits |= norm(residuals) ** 2 > 4 * count + 30
     return misfits
