@@ -3,6 +3,10 @@
 A step balances truncation against noise (Gill, Murray and Wright, Practical Optimization, 8.6). The
 noise is taken to be rounding alone until the model shows otherwise; only then is it measured, from a
 difference table along a line (Moré and Wild 2011, "Estimating computational noise").
+
+Many models round their inputs, as by printing them in a deck. Steps therefore have one significant digit:
+such a step is a whole number of the model's last place, or else under one, so the difference is exact or
+plainly wrong.
 """
 
 from math import comb, sqrt
@@ -16,11 +20,18 @@ from covey.problem.seams import Evaluator
 
 ROUNDING = 1e-15  # the relative noise of a smooth model
 FIRST_STEP = 1e-4  # relative to the parameter, before anything is known of its effect
+SINGLE_STEP = 2e-5  # and one that a model which holds its inputs in single precision gets to 0.5%
 WIDEST_STEP = 0.05  # relative to the parameter's size
 MULTIPLES = (1.0, -1.0, 0.37, -0.37, 2.3, -2.3, 0.05, -0.05)  # of a step, in the order tried after failures
 PROBE_POINTS = 7
 MOST_PROBES = 4
+MOST_ATTEMPTS = 5  # to find steps for one Jacobian
 PREFETCHED = 2**19  # the most outputs that are left to the evaluator's memory
+
+
+def _one_digit(steps: Vector) -> Vector:
+    """Rounded to one significant digit."""
+    return np.array([float(f"{step:.0e}") for step in steps.tolist()])
 
 
 class Differences:
@@ -37,6 +48,8 @@ class Differences:
         self.miss = 0.0  # by which the last audit missed its prediction, in sds of the observations
         self.message = ""  # the model's words about the last failure in a stencil
         self._reach: Vector | None = None  # the change in each parameter that would double the outputs
+        self.rough = roughness > 0  # whether the model has shown noise or rounding, measured or not
+        self._least = np.zeros(len(self.columns))  # shorter steps than these were lost in rounding
         self._probes = 0
 
     @property
@@ -52,20 +65,48 @@ class Differences:
         """(observation, parameter). None if some parameter cannot be moved without the model failing."""
         transposed = np.zeros((len(site.point), len(site.outputs)))
         self.steps = self._choose(site)
-        pending = np.arange(len(self.columns))
-        for attempt in range(4):
+        pending, tried = np.arange(len(self.columns)), self.steps
+        for attempt in range(MOST_ATTEMPTS):
+            before, steps = self.slopes, self.steps.copy()
+            previous = transposed[self.columns[pending]]
             if not self._fill(site, transposed, pending):
                 return None
-            unseen = self.slopes == 0
             self.learn(site, transposed.T)
-            if attempt and (unseen & (self.slopes > 0))[pending].any() and not self.roughness:
-                self.probe(site)  # a small step changed nothing and a large one did: rounded outputs?
-            wanted = self._choose(site)
-            pending = np.flatnonzero((wanted > 30 * self.steps) | (wanted < self.steps / 300))
-            if not len(pending) or attempt == 3:
+            if attempt:
+                self._heed_rounding(site, transposed, pending, previous, before, tried)
+            wanted, tried = self._choose(site), steps
+            pending = np.flatnonzero(
+                (wanted > 30 * self.steps) | (wanted < self.steps / 300) | (self.steps < self._least)
+            )
+            if not len(pending) or attempt == MOST_ATTEMPTS - 1:
                 break
             self.steps[pending] = wanted[pending]
         return transposed.T
+
+    def _heed_rounding(
+        self,
+        site: Site,
+        transposed: Matrix,
+        pending: Indices,
+        previous: Matrix,
+        slopes: Vector,
+        steps: Vector,
+    ) -> None:
+        """Compare columns with their `previous` values, `slopes` and `steps`, and keep the longer step's.
+
+        A step that changes nothing, where a longer one does, is too short for this model.
+        """
+        grew = (slopes[pending] == 0) & (self.slopes[pending] > 0)
+        vanished = (slopes[pending] > 0) & (self.slopes[pending] == 0)
+        if not (grew | vanished).any():
+            return
+        lost = pending[grew | vanished]
+        self._least[lost] = np.maximum(self._least[lost], 10 * np.minimum(steps, self.steps)[lost])
+        transposed[self.columns[pending[vanished]]] = previous[vanished]
+        self.learn(site, transposed.T)
+        self.rough = True
+        if grew.any() and not self.roughness:
+            self.probe(site)
 
     def prefetch(self, site: Site, audited: bool = False) -> None:
         """Run a site's stencil ahead, so that it shares a batch with the site's own run, or with its audit.
@@ -101,8 +142,10 @@ class Differences:
             steps = spans * (np.cbrt(resolution) if self.central else 2 * np.sqrt(resolution))
             # A thousandth of an sd costs no accuracy that matters, and clears noise not yet noticed.
             steps = np.maximum(steps, np.minimum(1e-3 / self.slopes, FIRST_STEP * spans))
+            steps = np.maximum(steps, np.minimum(SINGLE_STEP * values, 3 * FIRST_STEP * spans))
         widest = np.minimum(WIDEST_STEP * sizes, (parameters.upper - parameters.lower)[self.columns] / 5)
-        return np.asarray(np.maximum(np.minimum(steps, widest), 16 * np.spacing(values)))
+        steps = np.minimum(np.maximum(steps, self._least), widest)
+        return _one_digit(np.maximum(steps, 32 * np.spacing(values)))
 
     def _fill(self, site: Site, transposed: Matrix, pending: Indices) -> bool:
         """Difference the pending columns in one batch, and in further ones only where runs fail."""
@@ -152,11 +195,13 @@ class Differences:
         move = trial.point - site.point
         sizes = abs(move[self.columns])
         extent = float((sizes / self.spans(site)).max(initial=0))
-        if extent > 0.02 or self._probes >= MOST_PROBES:
+        if extent > 0.02:
             return False
         curved = norm(sizes * self.slopes) * (0.01 + 20 * extent)
         noisy = 10 * self.noise * site.magnitude * (1 + norm(sizes / self.steps))
-        return site.length(trial.outputs - site.outputs - jacobian @ move) > curved + noisy
+        belied = site.length(trial.outputs - site.outputs - jacobian @ move) > curved + noisy
+        self.rough |= belied
+        return belied and self._probes < MOST_PROBES
 
     def probe(self, site: Site) -> bool:
         """Measure the model's noise. True if it is well above what the steps had allowed for."""
@@ -167,7 +212,7 @@ class Differences:
         for spacing in (3e-5, 1e-3, 2e-2):
             line = np.outer(
                 np.arange(1, PROBE_POINTS + 1) / PROBE_POINTS,
-                self._inward(site, lengths * spacing * PROBE_POINTS),
+                self._inward(site, np.maximum(lengths * spacing, 0.37 * self._least) * PROBE_POINTS),
             )
             runs = self.evaluate(site.point + line)
             if not runs.ok.any():
@@ -184,7 +229,7 @@ class Differences:
         measured = levels[-1] / site.magnitude if levels else 0.0
         # Noise gives the same level at every order; curvature gives less at each.
         if measured > 10 * ROUNDING and (len(levels) < 2 or levels[-1] > 0.3 * levels[-2]):
-            self.roughness = measured
+            self.roughness, self.rough = measured, True
         return self.noise > 3 * before
 
     def _audit_points(self, site: Site, steps: Vector, multiple: float) -> Matrix:
@@ -195,9 +240,12 @@ class Differences:
         """Make later Jacobians more accurate than one with these errors. False if nothing can."""
         curved = 10 * self.slopes * self.steps / self.spans(site)
         unexplained = self.central or norm(errors[self.columns] * self.steps) > norm(curved * self.steps)
-        noisy = self.miss > 10 * self.noise * site.magnitude and self._probes < MOST_PROBES
-        improved = (unexplained and noisy and self.probe(site)) or not self.central
-        self.central = True
+        noisy = unexplained and self.miss > 10 * self.noise * site.magnitude
+        measured = noisy and self._probes < MOST_PROBES and self.probe(site)
+        if noisy and self.rough and not measured:
+            # The probe's line can lie within one step of a rounded input, where the model is smooth.
+            self.roughness, measured = max(self.roughness, self.miss / site.magnitude), True
+        improved, self.central = measured or not self.central, True
         return improved
 
     def audit(self, site: Site, jacobian: Matrix) -> Vector:
