@@ -25,6 +25,8 @@ from covey.problem.seams import Evaluator
 FIRST_RADIUS = 1.0
 MOST_CORRECTIONS = 4
 NEAR_TOP = 3.0  # posterior sds
+BLUR = 0.5  # posterior sds: the longest step that may be put down to the model's noise or rounding
+PATIENCE = 3  # iterations without a new best point, on a rough model
 
 
 class Stop(StrEnum):
@@ -99,6 +101,9 @@ class Ascent:
         self.setbacks = 0  # steps that fell well short of their promise
         self.site, self.precision = site, np.zeros((len(site.point), len(site.point)))
         self._secant = Secant()
+        self._grain = (
+            0.0  # steps this short, in posterior sds, have gained nothing: the model rounds its inputs
+        )
         self.jacobian = np.zeros((len(site.outputs), len(site.point)))
         self._stepped = np.ones(len(site.point), bool)
         self._stepped[self.nuisance.scales] = False
@@ -152,6 +157,7 @@ class Ascent:
 
     def run(self, tolerance: float, last: int, abandon: Abandon | None = None) -> Stop:
         """Iterate until converged, or until the evaluator's count would pass `last`."""
+        best, idle = self.site.lp, 0
         for _ in range(max(last - self.evaluate.evaluations, 0) + 100):  # remembered runs are not counted
             if self.blind:
                 return Stop.BLOCKED
@@ -163,18 +169,26 @@ class Ascent:
                 return Stop.ABANDONED
             if self.evaluate.evaluations + self.differences.cost >= last:
                 break
-            if stop := self._advance():
+            stop = self._advance()
+            best, idle = (self.site.lp, 0) if self.site.lp > best + 1e-4 else (best, idle + 1)
+            if self.differences.rough and (stop == Stop.STALLED or idle >= PATIENCE):
+                if self.full.length >= BLUR:
+                    return Stop.STALLED
+                self._grain, idle = max(self._grain, 1.01 * self.full.length), 0
+            elif stop:
                 return stop
         return Stop.BUDGET
 
     def arrived(self, tolerance: float) -> bool:
         """Whether the next step is within the tolerance, or within what the model's noise can resolve."""
         length = self.full.length
-        return not self.blind and (length <= tolerance or (length < 0.5 and length <= self.resolution()))
+        return not self.blind and (
+            length <= tolerance or (length < BLUR and length <= max(self.resolution(), self._grain))
+        )
 
     def restart(self) -> None:
         """Difference the current site again, and forget what a worse Jacobian did to the trust region."""
-        self.radius = max(self.radius, FIRST_RADIUS)
+        self.radius, self._grain = max(self.radius, FIRST_RADIUS), 0.0
         self.move_to(self.site)
 
     def polish(self) -> Site:

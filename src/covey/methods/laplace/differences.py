@@ -233,7 +233,10 @@ class Differences:
         return self.noise > 3 * before
 
     def _audit_points(self, site: Site, steps: Vector, multiple: float) -> Matrix:
-        move = multiple * self._inward(site, steps * (0.4 + np.arange(len(steps)) * 0.618 % 0.4))
+        """Off the decimal grid of the steps, so that a model's rounding of its inputs shows."""
+        move = multiple * self._inward(
+            site, steps * (0.4 + (0.0345454 + np.arange(len(steps)) * 0.618) % 0.4)
+        )
         return site.point + np.outer([1.0, 0.5][: 1 + self.central], move)
 
     def sharpen(self, site: Site, errors: Vector) -> bool:

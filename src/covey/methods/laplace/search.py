@@ -16,6 +16,7 @@ from covey.problem.parameters import Parameters
 from covey.problem.seams import stream
 
 TOLERANCE = 0.003  # posterior sds
+COARSE = 0.1  # a last step this long is worth a note
 MOST_ITERATIONS = 400
 SHARP = 200.0**2  # a margin at which the Jacobian's error is 0.5% of its weakest direction
 BLURRED = 50.0**2  # and one at which users are told of it
@@ -115,6 +116,11 @@ def gaussian_of(ending: Ending, reason: str, notes: list[str]) -> Gaussian:
     if roughness:
         notes.append(
             f"The model's outputs are noisy at about {roughness:.0e} of their size; steps allow for it."
+        )
+    if ascent.differences.rough and not ascent.blind and ascent.full.length > COARSE:
+        notes.append(
+            f"The model does not answer to a step of {ascent.full.length:.1g} posterior sds, so the mode "
+            "is no sharper than that. If it rounds its inputs, give it more digits."
         )
     if roughness and inverse.margin < BLURRED and not doubts:
         notes.append(
