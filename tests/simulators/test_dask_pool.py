@@ -199,3 +199,15 @@ def test_an_unreachable_scheduler_is_bad_input(tmp_path, monkeypatch):
 def test_exactly_one_cluster_is_named(keys):
     with pytest.raises(ValidationError, match="exactly one"):
         DaskKeys(**keys)
+
+
+def test_an_adaptive_cluster_grows_with_the_backlog_and_shrinks_after_it(tmp_path):
+    cluster = LocalCluster(n_workers=0, threads_per_worker=1, processes=False, protocol="tcp", **LOOPBACK)
+    with cluster, Client(cluster, set_as_default=False) as client:
+        cluster.adapt(minimum=0, maximum=3, interval="100ms", target_duration="1s")
+        with closing(DaskPool([simulator(tmp_path)], None, None, tmp_path, client)) as pool:
+            futures = [pool.submit(0, [points(-2)]) for _ in range(12)]
+            assert len(set(pids(tmp_path / "pids", 3))) == 3
+            (tmp_path / "go").touch()
+            assert all(np.array_equal(outputs(future), [-2 * X]) for future in futures)
+            wait_for(lambda: not cluster.scheduler.tasks and not cluster.scheduler.workers)

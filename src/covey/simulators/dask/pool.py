@@ -57,7 +57,7 @@ class DaskPool:
         self._observations = [simulator.observations for simulator in simulators]
         self._name = f"covey-{uuid.uuid4().hex}"
         models = Models([build_model(each, failures, isolate=True, job=self._name) for each in simulators])
-        self._cores = max(simulator.cores or 1 for simulator in simulators)
+        self._cores = max((simulator.cores or 1 for simulator in simulators), default=1)
         self._threads = 0
         self.backlog = 0  # tasks that the caller has yet to submit
         self._stand_ins: list[Any] = []
