@@ -12,6 +12,9 @@ from covey.job.tables.split import SPACES, phrases, split
 
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]|<.*>|\{.*\}")
 _NAME_AND_UNIT = re.compile(r"[^\s(\[]+(?:\s*(?:\([^()]*\)|\[[^\[\]]*\]))?")
+_HEADING = re.compile(
+    r"[^(\[]*[^\s(\[](?P<space>\s*)(?:\((?P<round>.+)\)|\[(?P<square>.+)\]|(?<=\s)/\s(?P<ratio>.+))"
+)
 _SENTENCE = re.compile(r"\s*[A-Z][a-z]+ [a-z]{3}")
 _FACTOR = (
     r"(?:[fpnuµμmcdhkMG]?(?:s|sec|m|g|K|Pa|J|N|W|V|A|Hz|eV|[lL]|mol|bar|rad|Ω|[oO]hm|cal)|kt|cc|min|hr?|yr|atm|psi"
@@ -26,6 +29,16 @@ class Header(NamedTuple):
     number: int  # of the line, from 1
     text: str
     names: list[str]
+    units: tuple[str, ...] = ()  # from a row of units, if it has one for each name
+
+
+def heading_unit(name: str) -> str:
+    """The unit in "t (ms)", "t [ms]", "Up(km/s)" or "t / ms". There is none in "k[0]" or "log(x)"."""
+    if not (found := _HEADING.fullmatch(name)):
+        return ""
+    unit = found[found.lastindex or 0].strip()
+    set_apart = bool(found["space"] and not found["ratio"]) or found["square"] is not None
+    return unit if not unit.isdigit() and (set_apart or _UNIT.fullmatch(unit)) else ""
 
 
 def find_header(
@@ -48,7 +61,11 @@ def find_header(
     if len(choices) < 2:
         return choices[0] if choices else None
     upper, lower = sorted(choices)[-2:]
-    return upper if _complete(upper.names, width) and _are_units(lower, upper, delimiter) else lower
+    if not (_complete(upper.names, width) and _are_units(lower, upper, delimiter)):
+        return lower
+    cells = (cell[1:-1].strip() if _BRACKETED.fullmatch(cell) else cell for cell in lower.names)
+    units = tuple("" if cell in MISSING else cell for cell in cells)
+    return upper._replace(units=units) if len(units) == len(upper.names) else upper
 
 
 def _names(line: str, delimiter: str, width: int, comment: bool = False) -> list[str]:

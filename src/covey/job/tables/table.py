@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from covey.errors import InputError, listing, suggest
 from covey.job.tables.cells import Fault, Kind, decimal_mark, first_fault, kind, read_column
+from covey.job.tables.header import Header, heading_unit
 from covey.job.tables.layout import Layout, find_layout
 from covey.job.tables.source import Source, check_size, read_source
 from covey.job.tables.split import SPACES
@@ -35,6 +36,7 @@ class Table:
     faults: dict[str, Fault] = field(default_factory=dict)
     header_line: int | None = None  # known if there was more than one line to choose from
     typed: dict[str, NDArray[np.str_] | tuple[TypedFile, int]] = field(default_factory=dict)  # for `text`
+    units: dict[str, str] = field(default_factory=dict)  # of the columns that state one
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -102,7 +104,8 @@ def read_table(path: Path, columns: Columns = None) -> Table:
     names = _names(layout, given)
     file = TypedFile.of(layout.rows, len(names), layout.header.text if layout.header else "")
     table = _table(source.name, len(layout.rows.lines), found, renames, file.numbers, header)
-    return _with_typed(table, [(name, (file, i)) for i, name in enumerate(names)], renames)
+    table = _with_typed(table, [(name, (file, i)) for i, name in enumerate(names)], renames)
+    return _with_units(table, names, layout.header, renames)
 
 
 def read_matrix(path: Path) -> Matrix:
@@ -122,6 +125,7 @@ def read_matrix(path: Path) -> Matrix:
 def table_from(data: Mapping[str, ArrayLike] | Any, name: str, columns: Columns = None) -> Table:
     """Copy a mapping of columns, or a pandas DataFrame. A list of `columns` names them all, in order."""
     items = [(str(key), values) for key, values in data.items()]
+    headings = [key for key, _ in items]
     if columns is not None and not isinstance(columns, Mapping):
         if len(columns) != len(items):
             raise InputError(f'{name} has {len(items)} columns, but "columns" names {len(columns)}.')
@@ -143,7 +147,18 @@ def table_from(data: Mapping[str, ArrayLike] | Any, name: str, columns: Columns 
         for (key, array), (_, column) in zip(arrays, found, strict=True)
         if array.dtype.kind in "iuOU" and (isinstance(column, Fault) or column.dtype.kind == "f")
     ]
-    return _with_typed(_table(name, rows, found, renames), typed, renames)
+    table = _with_typed(_table(name, rows, found, renames), typed, renames)
+    return _with_units(table, [key for key, _ in arrays], Header(0, "", headings), renames)
+
+
+def _with_units(table: Table, names: list[str], header: Header | None, renames: Mapping[str, str]) -> Table:
+    """From a row of units, or else from the headings, which `names` may have replaced."""
+    stated = {name: heading_unit(name) for name in names}
+    if header and len(header.names) == len(named := names[len(names) > len(header.names) and not names[0] :]):
+        for cells in (map(heading_unit, header.names), header.units):
+            stated |= {name: unit for name, unit in zip(named, cells, strict=False) if unit}
+    units = {name: stated.get(renames.get(name, name), "") for name in table.names}
+    return replace(table, units={name: unit for name, unit in units.items() if unit})
 
 
 def _with_typed(table: Table, typed: list[tuple[str, Any]], renames: Mapping[str, str]) -> Table:
