@@ -102,7 +102,24 @@ def many_experiments(count):
     )
 
 
+def _long_names():
+    """Alike but for their middles. One experiment has an outlier."""
+    names = [f"specific_heat_of_the_{word}_at_constant_volume" for word in ("products", "reactants")]
+    experiments = {}
+    for index in range(8):
+        x, y = line_data(12, index).values()
+        y[5] += index == 7
+        name = f"plate_impact_series_of_2019_shot_{index}_rear_surface_velocity"
+        experiments[name] = experiment(
+            lambda theta, x: theta[names[0]] + theta[names[1]] * x["x"],
+            {"x [mm]": x, "y": y},
+            columns={"x": "x [mm]"},
+        )
+    return job(dict.fromkeys(names, NORMAL), ["vbayes", "sqp"], experiments)
+
+
 JOBS = {
+    "long names": _long_names,
     "two": lambda: job(methods=["vbayes", "sqp", "mcmc"]),
     "six": lambda: waves(6, 40, ["vbayes", "mcmc"]),
     "hundred": lambda: waves(100, 150),
@@ -120,6 +137,9 @@ UNFINISHED = ("starting", "warming up", "one draw")
 
 @cache
 def result(kind):
+    if kind == "long names":  # as if from a file
+        whole = quietly(JOBS[kind]()).contents
+        return covey.Result(replace(whole, study=replace(whole.study, job_text="seed = 1\n# its last line")))
     if kind in JOBS:
         return quietly(JOBS[kind]())
     whole = result("two").contents

@@ -1,102 +1,139 @@
-"""The page as headless Chromium lays it out."""
+"""The page as headless Chromium lays it out, prints it and saves from it."""
 
-import html
-import json
-import os
+import io
 import re
 import shutil
 import subprocess
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from xml.etree import ElementTree
 
 import pytest
+from matplotlib.image import imread
 from report import kinds
+from report.browser import chromium
+from support import wait_for
 
-PAGES = {"two": 10, "six": 10, "hundred": 8, "hostile": 10}  # with how many kinds of figure each has
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --dump-dom"
-)
-# The pages allow no script, so one beside them looks in through frames.
-INSPECTOR = """<script>
-function inspect(frame) {
-  const page = frame.contentDocument, all = query => [...page.querySelectorAll(query)];
-  all("details").forEach(each => each.open = true);
+from covey.report import tables
+
+PAGES = {"two": 10, "hundred": 8, "hostile": 10, "long names": 8}  # with how many kinds of figure each has
+INSPECTOR = """(() => {
+  const all = query => [...document.querySelectorAll(query)], root = document.documentElement;
+  all(".fold").forEach(each => each.checked = true);
   const outside = text => {
     const a = text.getBoundingClientRect(), b = text.closest("svg").getBoundingClientRect();
     return a.left < b.left - 1 || a.right > b.right + 1 || a.top < b.top - 1 || a.bottom > b.bottom + 1;
   };
+  const size = text => {
+    const matrix = text.getScreenCTM();
+    return parseFloat(getComputedStyle(text).fontSize) * Math.hypot(matrix.a, matrix.b);
+  };
+  const keepsItsNames = box => {
+    box.scrollLeft = box.scrollWidth;
+    const name = box.querySelector("tbody th").getBoundingClientRect(), whole = box.getBoundingClientRect();
+    return name.left >= whole.left - 1 && name.width < 0.5 * innerWidth;
+  };
   const links = all("*").flatMap(each => [...each.attributes]).filter(a => /^(src|href)$/.test(a.localName));
+  const target = link => document.getElementById(link.slice(1));
   const ids = all("[id]:not(image)").map(each => each.id);  // equal images share one
   return {
-    title: page.title,
-    text: page.body.innerText,
+    title: document.title,
+    text: document.body.innerText,
     labels: all("svg text").map(each => each.textContent),
     figures: all("figure").length,
-    smallest: Math.min(...all("svg").map(each => each.getBoundingClientRect().height)),
-    verdictEnds: page.querySelector("#verdict").getBoundingClientRect().bottom,
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    smallestText: Math.min(...all("svg text").map(size)),
+    verdictEnds: document.querySelector("#verdict").getBoundingClientRect().bottom + scrollY,
+    width: root.scrollWidth,
     clipped: all("svg text").filter(outside).map(each => each.textContent),
+    scrolling: all(".scroll").filter(box => box.scrollWidth > box.clientWidth).map(keepsItsNames),
     foreign: all("script, img, iframe, u, i").length,
-    dangling: links.map(a => a.value).filter(v => !v.startsWith("data:") && !page.getElementById(v.slice(1))),
+    dangling: links.map(a => a.value).filter(v => !v.startsWith("data:") && !target(v)),
     repeatedIds: ids.length - new Set(ids).size,
-    fetched: frame.contentWindow.performance.getEntriesByType("resource").map(each => each.name),
   };
-}
-onload = () => {
-  const found = [...document.querySelectorAll("iframe")].map(frame => [frame.name, inspect(frame)]);
-  document.body.innerHTML = "<pre></pre>";
-  document.querySelector("pre").textContent = JSON.stringify(Object.fromEntries(found));
-};
-</script><link rel="icon" href="data:,">"""
+})()"""
 
 
 @pytest.fixture(scope="module")
-def seen(tmp_path_factory):
-    chromium = shutil.which("chromium") or pytest.skip("there is no chromium on the PATH")
-    folder, requests = tmp_path_factory.mktemp("pages"), []
-    for kind in PAGES:
-        kinds.result(kind).report(folder / f"{kind}.html")
-    frames = "".join(f'<iframe name="{kind}" src="{kind}.html" width="1100"></iframe>' for kind in PAGES)
-    (folder / "index.html").write_text(f'<!DOCTYPE html><meta charset="utf-8">{INSPECTOR}{frames}')
+def browser(tmp_path_factory):
+    program = shutil.which("chromium") or pytest.skip("there is no chromium on the PATH")
+    with chromium(program, tmp_path_factory.mktemp("profile")) as running:
+        yield running
 
-    class Handler(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            requests.append(self.path)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        words = [chromium, *FLAGS.split(), f"--user-data-dir={folder / 'profile'}"]
-        words += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-        words += ["--no-sandbox"] * (os.geteuid() == 0) + [f"http://127.0.0.1:{server.server_port}/"]
-        done = subprocess.run(words, capture_output=True, text=True, timeout=240)
-        server.shutdown()
-    found = re.search(r"<pre>(\{.*)</pre>", done.stdout, re.DOTALL)
-    assert found, done.stderr
-    return json.loads(html.unescape(found[1])) | {"requests": requests}
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+
+    def page(kind):
+        if not (path := folder / f"{kind}.html").exists():
+            kinds.result(kind).report(path)
+        return path
+
+    return page
+
+
+def inspected(browser, path, width=1100):
+    browser.open(path, width)
+    return browser.evaluate(INSPECTOR)
 
 
 @pytest.mark.parametrize("kind", PAGES)
-def test_the_page_opens_with_its_verdict_and_nothing_is_cut_off(seen, kind):
-    page = seen[kind]
+def test_the_page_opens_with_its_verdict_loads_nothing_and_nothing_is_cut_off(browser, pages, kind):
+    page = inspected(browser, pages(kind))
     assert "Did the computation succeed?" in page["text"][:400] and page["verdictEnds"] < 900
-    assert page["figures"] == PAGES[kind] and page["smallest"] > 150
-    assert (page["overflow"], page["clipped"], page["repeatedIds"]) == (0, [], 0)
+    assert page["figures"] == PAGES[kind] and page["width"] <= 1100
+    assert (page["clipped"], page["repeatedIds"], page["dangling"], page["foreign"]) == ([], 0, [], 0)
+    assert [url for url in browser.requests if not url.startswith("data:")] == [pages(kind).as_uri()]
+    if kind == "hundred":
+        assert {f"k[{i}]" for i in range(100)} <= set(page["labels"])
 
 
-def test_nothing_is_loaded(seen):
-    assert sorted(seen["requests"]) == sorted(["/", *(f"/{kind}.html" for kind in PAGES)])
-    for kind in PAGES:
-        assert seen[kind]["fetched"] == seen[kind]["dangling"] == []
+@pytest.mark.parametrize("kind", ["two", "long names"])
+def test_on_a_phone_figures_are_legible_and_tables_keep_their_names(browser, pages, kind):
+    page = inspected(browser, pages(kind), 390)
+    assert page["width"] == 390 and page["smallestText"] >= 9
+    assert page["scrolling"] and all(page["scrolling"])
 
 
-def test_each_of_a_hundred_parameters_is_drawn(seen):
-    assert {f"k[{i}]" for i in range(100)} <= set(seen["hundred"]["labels"])
-
-
-def test_names_units_titles_and_messages_stay_text(seen):
-    page = seen["hostile"]
-    assert (page["title"], page["foreign"]) == (kinds.HOSTILE, 0)
+def test_names_units_titles_and_messages_stay_text(browser, pages):
+    page = inspected(browser, pages("hostile"))
+    assert page["title"] == kinds.HOSTILE
     assert f"a ({kinds.HOSTILE})" in page["text"] and f"ValueError: {kinds.HOSTILE}" in page["text"]
     assert {"b ($^$<u>)", "$x<i>", "$y^$<b>"} <= set(page["labels"])
+
+
+def test_in_dark_mode_the_figures_are_dark_too(browser, pages):
+    for scheme, darkest, lightest in (("light", 0.85, 1.0), ("dark", 0.0, 0.2)):
+        browser.open(pages("two"), scheme=scheme)
+        browser.evaluate('document.querySelector("#fits").scrollIntoView()')
+        pixels = imread(io.BytesIO(browser.screenshot()))[..., :3]
+        assert darkest < pixels[50:400, 100:500].mean() < lightest
+
+
+def test_a_click_saves_a_clean_figure(browser, pages, tmp_path):
+    browser.open(pages("long names"))
+    browser.call("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path))
+    browser.click("#fits .save")
+    wait_for((tmp_path / "fits.svg").exists, 60)
+    labels = [each.text for each in ElementTree.parse(tmp_path / "fits.svg").iterfind(".//{*}text")]
+    assert labels.count("x") == 6 and "90% credible" in labels
+    assert any(fit.flags for fit in kinds.result("long names").fits)
+    assert not {"outlier", "near the start"} & set(labels)
+    browser.open(tmp_path / "fits.svg")
+    boxes = browser.evaluate(
+        '[...document.querySelectorAll("svg svg")].map(s => [s.x.baseVal.value, s.y.baseVal.value])'
+    )
+    assert len({tuple(box) for box in boxes}) == 7  # the legend and six panels, each in its own place
+
+
+def test_every_experiment_and_column_and_the_job_are_printed(browser, pages):
+    pdftotext = shutil.which("pdftotext") or pytest.skip("there is no pdftotext on the PATH")
+    result = kinds.result("long names")
+    browser.open(pages("long names"))
+    done = subprocess.run(
+        [pdftotext, "-raw", "-", "-"], input=browser.printed(), capture_output=True, check=True
+    )
+    text = re.sub(r"\s", "", done.stdout.decode())
+    assert text.count("residual/sd") == len(result.fits) == 8
+    assert all(fit.experiment in text for fit in result.fits)
+    assert re.sub(r"\s", "", result.study.job_text.splitlines()[-1]) in text
+    for row in tables.comparison_rows(result)[1:]:
+        assert "".join(row[1:]) in text

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from report import kinds
 from report.kinds import NORMAL, experiment, job, quietly
+from scipy.stats import truncnorm
 from support import ROOT, case
 
 import covey
@@ -84,7 +85,7 @@ def test_widths_and_shifts_of_a_linear_model_with_correlated_priors(method, tole
     assert result.informed.width == pytest.approx(np.sqrt(covariance.diagonal()), rel=tolerance)
     assert result.informed.shift == pytest.approx(covariance @ design.T @ (y - 1 - x) / 4, abs=tolerance)
     assert measured(result.to_dict()["informed"]) == ["ab"]
-    assert '"c" is also narrowed somewhat, perhaps only through correlated priors' in str(result)
+    assert '"c" is also narrowed somewhat, perhaps only through correlated priors' in result.details()
 
 
 IDLE = {
@@ -135,12 +136,24 @@ def test_a_product_of_vague_parameters_is_one_combination(method):
 
 
 @BOTH
-def test_a_posterior_pressed_against_its_bounds_is_measured(method):
+def test_a_posterior_pressed_against_its_bounds_gives_only_limits(method):
     parameters = {
         "a": NORMAL | {"upper": 0.8, "start": 0.5},
         "b": {"prior": "uniform", "lower": 0, "upper": 1.9},
     }
-    assert told(job(parameters, [method]))["statements"][0] == 'The data measure "a" and "b".'
+    result = quietly(job(parameters, [method]))
+    assert [(pile.side, pile.bound) for pile in result.piles.values()] == [("upper", 0.8), ("upper", 1.9)]
+    assert '"b" is piled against its upper bound, 1.9: the data give only a lower limit' in str(result)
+    assert "The data measure" not in result.details()
+
+
+@BOTH
+@pytest.mark.parametrize(("bound", "piled"), [(0.0, True), (-0.3, True), (-2.0, False)])
+def test_a_bound_near_the_peak_is_named_with_the_limit_that_the_data_give(method, bound, piled):
+    main = experiment(lambda theta, x: theta["a"], {"y": [0.0]}, {"sd": 1.0})
+    result = quietly(job({"a": {"prior": "uniform", "lower": bound, "upper": 50}}, [method], {"main": main}))
+    limits = [pile.limit for pile in result.piles.values()]
+    assert limits == pytest.approx([truncnorm(bound, 50).ppf(0.95)] * piled, abs=0.3)
 
 
 def test_two_narrow_modes_are_informed_though_their_sd_is_the_priors():
@@ -179,7 +192,7 @@ def test_a_summary_imports_nothing_slow(tmp_path):
     quietly(job(methods=["vbayes", "mcmc"]), output=tmp_path / "line.h5")
     script = (
         "import covey, json, sys; r = covey.load_result(sys.argv[1]); r.to_dict(); "
-        "print(json.dumps([str(r), list(sys.modules)]))"
+        "print(json.dumps([r.details(), list(sys.modules)]))"
     )
     text, modules = json.loads(subprocess.check_output([sys.executable, "-c", script, tmp_path / "line.h5"]))
     assert 'The data measure "a" and "b".' in text and "no misfit" in text

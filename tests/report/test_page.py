@@ -13,7 +13,7 @@ from report import kinds
 from support import cli
 
 import covey
-from covey.report.figures import KINDS, available, encoded
+from covey.report.figures import KINDS, Figures, available, encoded
 from covey.report.page import page
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -45,9 +45,9 @@ class Parsed(HTMLParser):
 @pytest.mark.parametrize("kind", FIGURES)
 def test_every_kind_of_result_has_a_page_and_a_summary(kind):
     result = kinds.result(kind)
-    parsed = Parsed(page(result))
+    parsed = Parsed(page(Figures(result)))
     assert {attributes["id"] for tag, attributes in parsed.tags if tag == "figure"} == FIGURES[kind]
-    assert not re.search(r"\b(nan|None)\b", parsed.text + str(result))
+    assert not re.search(r"\b(nan|None)\b", parsed.text + result.details())
     assert ("Not finished" in parsed.text) == (kind in kinds.UNFINISHED)
     assert ("No: not to be trusted" in parsed.text) == (result.status == "untrusted")
     assert (json.loads(json.dumps(result.to_dict(), allow_nan=False))["fit"] is None) == (
@@ -58,8 +58,8 @@ def test_every_kind_of_result_has_a_page_and_a_summary(kind):
 
 def test_the_summary_leads_with_the_answer_and_sets_the_methods_side_by_side():
     result = kinds.result("two")
-    text = str(result)
-    parts = ["Status", "MC error", "VBayes Gaussian is good", "What the data", "The fit:", "mcmc covariance"]
+    text = result.details()
+    parts = ["Status", "VBayes Gaussian is good", "Estimates, from the MCMC", "best draw", "MCMC covariance"]
     assert sorted(parts, key=text.index) == parts
     expected = [f"{c[0, 1] / (c[0, 0] * c[1, 1]) ** 0.5:.3f}" for c in result.covariances.values()]
     assert re.search(r"^a, b +(.*)", text, re.MULTILINE)[1].split() == expected
@@ -69,13 +69,13 @@ def test_a_checked_gaussian_on_a_bound_shows_its_reweighted_mean_and_sd():
     half = {"a": {"prior": "flat", "lower": 0, "start": 1}}
     main = kinds.experiment(lambda theta, x: theta["a"], {"y": [0.0]}, {"sd": 1.0})
     result = kinds.quietly(kinds.job(half, ["vbayes"], {"main": main}, output={"check_gaussians": True}))
-    cells = re.search(r"reweighted mean +sd\n(.*)", str(result))[1].split()
+    cells = re.search(r"reweighted mean +sd\n(.*)", result.details())[1].split()
     assert [float(cell) for cell in cells[-2:]] == pytest.approx([0.798, 0.603], abs=0.12)  # a half-normal's
 
 
 def test_every_experiment_has_its_fit():
-    text = Parsed(page(kinds.result("many experiments"))).text
-    assert text.count("residual\n") == 7
+    text = Parsed(page(Figures(kinds.result("many experiments")))).text
+    assert text.count("residual/ sd") == 7
 
 
 def test_a_notebook_gets_a_table_in_which_names_stay_text():

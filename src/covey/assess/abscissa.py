@@ -65,7 +65,7 @@ def _varies(values: Vector, series: Indices) -> bool:
 
 def _stacked(name: str, x: Vector, labels: Mapping[str, Indices], fit: Vector) -> Abscissa | None:
     """Along x, in the series that the other columns with few values mark out."""
-    series, by = np.zeros(len(x), np.intp), []
+    series, by = np.zeros(len(x), np.intp), list[str]()
     for other, codes in labels.items():
         finer = np.unique(series * (codes.max() + 1) + codes, return_inverse=True)[1]
         if other != name and series.max() < finer.max() < len(x) / SHORTEST_SERIES:

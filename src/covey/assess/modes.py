@@ -33,6 +33,7 @@ class Mode:
     sd: Vector
     low: Vector  # the 5% quantiles
     high: Vector  # the 95% quantiles
+    correlation: Matrix
     cuts: Cuts
 
 
@@ -118,7 +119,8 @@ def _mode(draws: Array, inside: Mask, cuts: Cuts) -> Mode:
     own, weight = draws[inside], float(inside.mean())
     low, high = np.quantile(own, [0.05, 0.95], axis=0)
     error = np.sqrt(weight * (1 - weight) / ess(inside.astype(float)))
-    return Mode(weight, float(error), own.mean(axis=0), own.std(axis=0, ddof=1), low, high, cuts)
+    correlation = np.atleast_2d(np.corrcoef(own[spaced(len(own), 10 * DRAWS)].T))
+    return Mode(weight, float(error), own.mean(axis=0), own.std(axis=0, ddof=1), low, high, correlation, cuts)
 
 
 def find_modes(chains: Array) -> list[Mode]:

@@ -58,7 +58,9 @@ def width_ratios(
             gram, scores = moves @ moves.T, moves @ mean
             spare = max(1 - gram.trace() / count / len(run), 0.25)  # the share that the fit left free
             stated += gram
-            serial += (_times_autocovariance(moves, mean) @ moves.T if correlated else np.mean(mean**2) * gram) / spare
+            serial += (
+                _times_autocovariance(moves, mean) @ moves.T if correlated else np.mean(mean**2) * gram
+            ) / spare
             clustered += np.outer(scores, scores)
             clusters += 1
     independent = min(count, view.ess) / (2 if view.chains is None else 1)  # a Gaussian's come in pairs

@@ -49,14 +49,21 @@ def parser() -> argparse.ArgumentParser:
     )
     run.add_argument("-n", "--ranks", type=int, help="start this many MPI ranks")
     run.add_argument("--overwrite", action="store_true", help="start again, keeping one backup of FILE")
-    summary = command("summary", "print a result as tables, even while it is running", "FILE")
-    summary.add_argument("--json", action="store_true", help="print JSON instead")
+    summary = command("summary", "print the verdict and the estimates, even while it is running", "FILE")
+    summary.add_argument("--details", action="store_true", help="add the diagnostics, costs and matrices")
+    summary.add_argument("--json", action="store_true", help="print everything as JSON instead")
     report = command("report", "write one self-contained page with the figures", "FILE")
     report.add_argument(
         "-o", "--output", metavar="PAGE.html", type=Path, help="default: FILE's name with .html, here"
     )
     report.add_argument("--figures", metavar="DIR", type=Path, help="also save each figure in this folder")
-    report.add_argument("--format", choices=["png", "pdf"], default="png", help="of the saved figures")
+    report.add_argument("--format", choices=["png", "pdf", "svg"], default="png", help="of the saved figures")
+    report.add_argument(
+        "--against", metavar="COLUMN", action="append", default=[], help="draw fits against this input"
+    )
+    report.add_argument(
+        "--annotate", action="store_true", help="mark findings and the start's fit in the fits"
+    )
     predict = command("predict", "credible and predictive bands at new inputs", "FILE")
     predict.add_argument("--job", required=True, type=Path, help="supplies the model, and must match FILE")
     predict.add_argument("--experiment", metavar="NAME", help="may be left out if there is only one")

@@ -12,13 +12,14 @@ def main(arguments: Namespace) -> int:
     result, folder, form = load_result(arguments.file), arguments.figures, arguments.format
     output = arguments.output or Path(arguments.file.stem + ".html")
 
-    from covey.report.figures import prepare_folder, save
+    from covey.report.figures import Figures
     from covey.report.page import write_page
 
+    figures = Figures(result, arguments.against, arguments.annotate)
     if not (folder and output.resolve().parent == folder.resolve() and not output.exists()):
-        require_writable(output, result.job_files)  # unless it goes in a folder that is yet to be made
+        require_writable(output, result.job_files)  # unless it goes in the folder that is about to be made
     if folder:
-        prepare_folder(folder, form)
-    write_page(result, output, lambda plate: folder and save(plate, folder, form))
+        figures.save(folder, form)
+    write_page(figures, output)
     logging.getLogger("covey").info("Wrote %s%s.", output, f", and the figures in {folder}" if folder else "")
     return 0

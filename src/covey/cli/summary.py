@@ -8,5 +8,8 @@ from covey.report.result import load_result
 
 def main(arguments: Namespace) -> int:
     result = load_result(arguments.file)
-    print(json.dumps(result.to_dict(), indent=1, allow_nan=False) if arguments.json else result)
+    if arguments.json:
+        print(json.dumps(result.to_dict(), indent=1, allow_nan=False))
+    else:
+        print(result.details() if arguments.details else result)
     return 0

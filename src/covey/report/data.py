@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from covey.assess.fit import FitCheck, check_fits
-from covey.assess.informed import Informed, informed
+from covey.assess import sandwich
+from covey.assess.abscissa import Abscissa
+from covey.assess.bounds import Pile, piles
+from covey.assess.fit import NARROWING, FitCheck, check_fits, inputs_of
+from covey.assess.informed import CONFLICT, Informed, informed
+from covey.assess.modes import Mode, find_modes
 from covey.assess.view import PosteriorView
 from covey.job.own_files import named_in
 from covey.methods.mcmc.diagnostics import Diagnostics, diagnose, tabulate
@@ -36,10 +40,46 @@ class ResultData:
         self.study, self.checkpoint = contents.study, contents.checkpoint
         self.problem = self.study.problem
         self.parameters = self.problem.parameters.labels
+        self.units = [block.unit for block in self.problem.parameters.blocks for _ in block.labels]
+        self.column_units: dict[str, dict[str, str]] = {}  # by experiment
+        self.plot_against: dict[str, str] = {}
         self.doubts = self.checkpoint.doubts
         self.gaussians = self.checkpoint.gaussians  # VBayes and SQP, by name
         self.count = contents.draws.shape[2]  # kept draws in each chain
         self.evaluations = {name: cost.account.evaluations for name, cost in self.checkpoint.costs.items()}
+
+    @property
+    def total_runs(self) -> int:
+        """Of the model, by every method and every check."""
+        return sum(self.evaluations.values()) + self.checkpoint.check_evaluations
+
+    @property
+    def chains(self) -> Array:
+        """The draws, as (parameter, chain, draw)."""
+        return self.contents.draws[:-1]
+
+    @property
+    def drawn_by(self) -> str:
+        return "mcmc"
+
+    @property
+    def mixed(self) -> bool:
+        return bool(self.diagnostics and self.diagnostics.worst_rhat < MIXED)
+
+    @property
+    def draws_source(self) -> str:
+        return "the MCMC draws" + ", which have not mixed" * (not self.mixed)
+
+    @property
+    def source(self) -> str:
+        """What `view` is, in words."""
+        return self.view.source if self.view and self.view.chains is None else self.draws_source
+
+    @property
+    def centres(self) -> dict[str, Vector]:
+        """Each Gaussian's mode, and the draws' mean."""
+        found = {name: gaussian.mode for name, gaussian in self.gaussians.items()}
+        return found | ({self.drawn_by: self._moments.mean} if self.count else {})
 
     @property
     def job_files(self) -> list[str]:
@@ -114,11 +154,10 @@ class ResultData:
         usable = [name for name, gaussian in self.gaussians.items() if np.isfinite(gaussian.outputs).all()]
         best = min(usable, key=faults, default="")
         gaussian, chains = self.gaussians.get(best), self.contents.draws[:-1]
-        if marked is not None and self.diagnostics and chains[0].size >= FEWEST_DRAWS:
-            mixed = self.diagnostics.worst_rhat < MIXED
-            if mixed or not gaussian or gaussian.doubts:
-                marked, ess = marked.reshape(-1, marked.shape[2]), self.diagnostics.least_ess
-                return PosteriorView(self.problem, "mcmc", self.study.seed, gaussian, chains, marked, ess)
+        preferred = self.mixed or not gaussian or gaussian.doubts
+        if marked is not None and self.diagnostics and chains[0].size >= FEWEST_DRAWS and preferred:
+            marked, ess = marked.reshape(-1, marked.shape[2]), self.diagnostics.least_ess
+            return PosteriorView(self.problem, "mcmc", self.study.seed, gaussian, chains, marked, ess)
         return PosteriorView(self.problem, best, self.study.seed, gaussian) if gaussian else None
 
     @property
@@ -149,9 +188,56 @@ class ResultData:
         return informed(self.view) if self.view else None
 
     @cached_property
+    def modes(self) -> list[Mode]:
+        """The heaviest first. Empty if the draws lie together, or `view` is a Gaussian."""
+        return find_modes(self.view.chains) if self.view and self.view.chains is not None else []
+
+    @cached_property
+    def piles(self) -> dict[int, Pile]:
+        """The parameters that are piled against a bound, by index."""
+        if self.view is None or self.informed is None or self.modes:
+            return {}
+        verdicts = self.informed.verdicts  # a prior may peak at its own bound
+        return {index: pile for index, pile in piles(self.view).items() if verdicts[index] != "prior"}
+
+    @cached_property
+    def verdicts(self) -> list[str]:
+        """What the data did to each parameter."""
+        found = self.informed.verdicts if self.informed else []
+        return ["bound" if index in self.piles else verdict for index, verdict in enumerate(found)]
+
+    @property
+    def conflicts(self) -> list[int]:
+        """The parameters that lie far out in their priors, other than at a bound."""
+        far = np.flatnonzero(abs(self.informed.shift) > CONFLICT).tolist() if self.informed else []
+        return [index for index in far if index not in self.piles]
+
+    @cached_property
+    def abscissas(self) -> list[list[Abscissa]]:
+        """For each observed column, the inputs that it is most likely to be read along."""
+        view, tables, chosen = self.view, self.contents.tables, self.plot_against
+        if view is None:
+            return []
+        wanted = {name: [chosen[name]] if name in chosen else [] for name in tables}
+        return [inputs_of(view, t, tables[t.experiment], wanted[t.experiment]) for t in self.problem.terms]
+
+    @cached_property
     def fits(self) -> list[FitCheck]:
         """The fit checks of each observed column."""
-        return check_fits(self.view, self.contents.tables) if self.view else []
+        return check_fits(self.view, self.abscissas) if self.view else []
+
+    @cached_property
+    def width_ratios(self) -> Vector:
+        """How many times too narrow each posterior is, by the residuals. 1 if the checks find no cause."""
+        flags = {flag for fit in self.fits for flag in fit.flags}
+        if self.view is None or not flags & set(NARROWING):
+            return np.ones(len(self.parameters))
+        inputs = [
+            next(each for each in own if each.column == fit.along) if fit.p_values else None
+            for fit, own in zip(self.fits, self.abscissas, strict=True)
+        ]
+        with np.errstate(all="ignore"):
+            return sandwich.width_ratios(self.view, inputs, bool(flags & {"pull", "pattern"}), self.modes)
 
     def summary(self) -> "pandas.DataFrame":
         """One row for each parameter: its prior, the draws' statistics, and each Gaussian's mode and sd."""

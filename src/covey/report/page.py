@@ -1,22 +1,19 @@
 """The report as one HTML page that loads nothing, and a result as a notebook shows it."""
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-from markupsafe import Markup
 
-from covey.report import findings, summary
+from covey.job.secrets import without_secrets
+from covey.report import findings, misfit, progress, tables
 from covey.report.data import ResultData
 from covey.report.files import require_writable, write_whole
-from covey.report.verdict import answers
-from covey.report.words import Rows, without_priors
+from covey.report.verdict import answers, next_steps
+from covey.report.words import Rows
 
 if TYPE_CHECKING:
-    from covey.report.figures import Plate
+    from covey.report.figures import Figures
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("covey.report"),
@@ -25,30 +22,13 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TAG = re.compile(r"<[^<>]+>")
-_IDENTIFIER = re.compile(r'( id="|href="#|url\(#)')
-
-
-@dataclass(frozen=True)
-class Picture:
-    svg: Markup
-    shown: int  # parameters, or observed columns
-    width: float  # inches
-
-
-def _picture(plate: "Plate") -> Picture:
-    """Inline SVG, in which Matplotlib has escaped the names. Its ids are made unique within the page."""
-    from covey.report.figures import encoded
-
-    svg, prefix = encoded(plate.figure, "svg").decode(), rf"\1{plate.name}{plate.number}-"
-    svg = _TAG.sub(lambda tag: _IDENTIFIER.sub(prefix, tag[0]), svg[svg.index("<svg") :])
-    return Picture(Markup(svg), len(plate.chosen), plate.figure.get_figwidth())
 
 
 def _provenance(result: ResultData) -> Rows:
     study = result.study
     facts = {"status": result.status, "seed": str(study.seed), "writer": result.contents.writer}
     facts |= study.provenance | {f"{name} (fixed)": str(value) for name, value in study.fixed.items()}
+    facts.pop("job_files", None)
     return [
         ["item", "value"],
         *([key if key.endswith(")") else key.replace("_", " "), v] for key, v in facts.items()),
@@ -60,33 +40,33 @@ def _opening(result: ResultData) -> dict[str, Any]:
         "result": result,
         "title": result.study.title or result.study.provenance.get("job_name", "Result"),
         "answers": list(answers(result)),
-        "draw_rows": without_priors(summary.draw_rows(result)) if result.statistics else None,
-        "comparison_rows": without_priors(summary.comparison_rows(result)) if result.gaussians else None,
+        "estimates": tables.estimate_tables(result),
+        "steps": list(next_steps(result)),
     }
 
 
-def page(result: ResultData, also: Callable[["Plate"], object] = lambda plate: None) -> str:
-    """`also` is handed each figure, so that saving it needs no second drawing."""
-    from covey.report.figures import plates
+def page(figures: "Figures") -> str:
+    from covey.report.svg import Sheet, as_sheet
 
-    pictures: dict[str, list[Picture]] = {}
-    for plate in plates(result):
-        pictures.setdefault(plate.name, []).append(_picture(plate))
-        also(plate)
+    result, sheets = figures.result, dict[str, list[Sheet]]()
+    for plate in figures.plates():
+        sheets.setdefault(plate.name, []).append(as_sheet(figures, plate))
     return _TEMPLATES.get_template("page.html").render(
         _opening(result),
-        pictures=pictures,
+        figures=figures,
+        sheets=sheets,
         findings=findings,
-        summary=summary,
+        misfit=misfit,
+        progress=progress,
+        tables=tables,
         provenance=_provenance(result),
+        job_text=without_secrets(result.study.job_text),
     )
 
 
-def write_page(
-    result: ResultData, path: Path, also: Callable[["Plate"], object] = lambda plate: None
-) -> None:
-    require_writable(path)
-    write_whole(path, page(result, also).encode(errors="replace"))
+def write_page(figures: "Figures", path: Path) -> None:
+    require_writable(path, figures.result.job_files)
+    write_whole(path, page(figures).encode(errors="replace"), figures.result.job_files)
 
 
 def notebook(result: ResultData) -> str:

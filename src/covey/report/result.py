@@ -5,12 +5,17 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from covey.report.as_json import as_dict
 from covey.report.data import ResultData
-from covey.report.summary import as_dict, as_text
+from covey.report.summary import as_text
 from covey.store.reader import Reader
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from covey.report.figures import Figures
+
+Names = Sequence[str] | str
 
 
 class Result(ResultData):
@@ -18,27 +23,39 @@ class Result(ResultData):
 
     # Matplotlib and Jinja are imported only by what needs them, as they take longer than a summary.
 
-    def figure(self, name: str, only: Sequence[str] | str | None = None) -> "Figure":
-        """One of the report's figures. `only` names its parameters or, for "fits", its experiments."""
-        from covey.report.figures import figure
+    def _figures(self, against: Names, annotate: bool) -> "Figures":
+        from covey.report.figures import Figures
 
-        return figure(self, name, [only] if isinstance(only, str) else only)
+        return Figures(self, against, annotate)
 
-    def save_figures(self, folder: str | PathLike[str], format: str = "png") -> list[Path]:
-        """Save each of the report's figures as "png" or "pdf"."""
-        from covey.report.figures import save_figures
+    def figure(
+        self, name: str, only: Names | None = None, *, against: Names = (), annotate: bool = False
+    ) -> "Figure":
+        """One of the report's figures. `only` names its parameters or, for "fits", its experiments.
 
-        return save_figures(self, Path(folder), format)
+        `against` names the column to draw fits against, and `annotate` adds the findings to them.
+        """
+        return self._figures(against, annotate).figure(name, [only] if isinstance(only, str) else only)
 
-    def report(self, path: str | PathLike[str]) -> None:
+    def save_figures(
+        self, folder: str | PathLike[str], format: str = "png", *, against: Names = (), annotate: bool = False
+    ) -> list[Path]:
+        """Save each of the report's figures as "png", "pdf" or "svg"."""
+        return self._figures(against, annotate).save(Path(folder), format)
+
+    def report(self, path: str | PathLike[str], *, against: Names = (), annotate: bool = False) -> None:
         """Write the page that `covey report` writes."""
         from covey.report.page import write_page
 
-        write_page(self, Path(path))
+        write_page(self._figures(against, annotate), Path(path))
 
     def to_dict(self) -> dict[str, Any]:
         """What `covey summary --json` prints."""
         return as_dict(self)
+
+    def details(self) -> str:
+        """What `covey summary --details` prints."""
+        return as_text(self, details=True)
 
     def __repr__(self) -> str:
         return as_text(self)

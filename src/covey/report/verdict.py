@@ -1,13 +1,17 @@
-"""The answers that a report opens with."""
+"""The answers that the summary and the page open with, and what to do next."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import isfinite
 
-from covey.assess.informed import CONFLICT
-from covey.report import findings
+import numpy as np
+
+from covey.errors import listing
+from covey.report import findings, misfit, progress
 from covey.report.data import ResultData
-from covey.report.summary import HOW_TO_CHECK, check_line, search_line, status_line
+from covey.report.words import counted, number, share
+
+MOST_MODES, MOST_NAMES = 4, 3
 
 
 @dataclass(frozen=True)
@@ -16,69 +20,140 @@ class Answer:
     tone: str  # "good", "mixed" or "bad"
     short: str
     lines: list[str]
+    more: list[str] = field(default_factory=list)  # left out of the short summary
+
+
+def _chains(result: ResultData) -> Iterator[str]:
+    if (state := result.checkpoint.mcmc) and not result.count:
+        yield "No draws have been kept."
+    elif state:
+        line = f"{counted(len(state.starts), 'chain')} of {counted(result.count, 'draw')}"
+        if (found := result.diagnostics) and isfinite(found.worst_rhat):
+            line += f"; worst R-hat {found.worst_rhat:.3f}, least ESS {found.least_ess:,.0f}"
+        yield f"{line}."
 
 
 def _sound(result: ResultData) -> Answer:
-    question, state, lines = "Did the computation succeed?", result.checkpoint.mcmc, []
-    if state:
-        line = f"{len(state.starts)} chains have {result.count:,} kept draws each."
-        if (found := result.diagnostics) and isfinite(found.worst_rhat):
-            line += f" The worst R-hat is {found.worst_rhat:.3f}, and the least effective sample size"
-            line += f" is {found.least_ess:,.0f}."
-        lines.append(line if result.count else "No draws have been kept.")
-    lines += [search_line(name, gaussian) for name, gaussian in result.gaussians.items()]
-    if failed := sum(cost.account.failed for cost in result.checkpoint.costs.values()):
-        lines.append(f"{failed:,} of {sum(result.evaluations.values()):,} model runs failed.")
+    question, lines = "Did the computation succeed?", [*_chains(result), *progress.failure_lines(result)]
+    more = [progress.search_line(name, gaussian) for name, gaussian in result.gaussians.items()]
     if result.status not in ("finished", "untrusted"):
-        return Answer(question, "mixed", "Not finished", [status_line(result), *result.doubts, *lines])
+        return Answer(question, "mixed", "Not finished", [*result.doubts, *lines], more)
     if result.doubts:
-        return Answer(question, "bad", "No: not to be trusted", [*result.doubts, *lines])
-    return Answer(question, "good", "Yes", lines)
+        return Answer(question, "bad", "No: not to be trusted", [*result.doubts, *lines], more)
+    if result.caveats:
+        return Answer(question, "mixed", "Yes, but only as a Gaussian", lines, more)
+    return Answer(question, "good", "Yes", lines, more)
+
+
+def _modes(result: ResultData) -> Answer:
+    """Each is placed by the parameters that most set the modes apart."""
+    modes, labels = result.modes, result.parameters
+    means, sds = np.array([mode.mean for mode in modes]), np.array([mode.sd for mode in modes])
+    apart = np.ptp(means, axis=0) / np.where(sds.any(axis=0), sds.mean(axis=0), np.inf)
+    telling = [i for i in np.argsort(-apart)[:MOST_NAMES] if apart[i] >= min(2, apart.max())]
+    lines = []
+    for mode in modes[:MOST_MODES]:
+        place = ", ".join(
+            f"{labels[i]} = {number(mode.mean[i], mode.sd[i])} (sd {number(mode.sd[i])})" for i in telling
+        )
+        error = f" (standard error {share(mode.weight_error)})" * result.mixed
+        lines.append(f"{share(mode.weight)} of the draws{error} lie near {place}.")
+    if rest := modes[MOST_MODES:]:
+        lines.append(f"The other {len(rest)} hold {share(sum(mode.weight for mode in rest))}.")
+    if result.mixed:
+        short, last = (
+            f"No: {len(modes)} modes",
+            "Quote each mode, as the mean of them all may lie where no draw does.",
+        )
+    else:
+        short = f"Unknown: the draws lie in {len(modes)} groups"
+        last = "The chains have not mixed, so these may not be modes, and their shares are not weights."
+    return Answer("Is there one answer?", "mixed", short, [*lines, last])
 
 
 def _informed(result: ResultData) -> Answer:
     assert result.informed
-    found, question = result.informed, "What did the data inform?"
-    narrowed = sum(verdict.endswith("narrowed") for verdict in found.verdicts)
-    whole = narrowed == len(found.verdicts) and all(len(c.members) == 1 for c in found.combinations or ())
-    conflict = (abs(found.shift) > CONFLICT).any()
-    short = "Every parameter" if whole else f"{narrowed} of {len(found.verdicts)} narrowed"
-    tone = "good" if whole and not conflict else "mixed"
-    return Answer(question, tone, short, findings.informed_lines(result))
+    verdicts, combinations = result.verdicts, result.informed.combinations
+    narrowed, unknown = sum(verdict.endswith("narrowed") for verdict in verdicts), verdicts.count("unknown")
+    apart = all(len(each.members) == 1 for each in combinations or ())
+    whole = narrowed == len(verdicts) and apart and combinations is not None
+    short = (
+        "Every parameter"
+        if whole
+        else f"{narrowed} of {len(verdicts)} narrowed" + f", {unknown} unknown" * bool(unknown)
+    )
+    clear = whole and not (result.conflicts or result.modes or misfit.too_narrow(result))
+    measured, warnings, rest = findings.informed_parts(result)
+    if whole:  # the short answer says it all
+        measured, rest = [], measured + rest
+    short = "Unknown" if unknown == len(verdicts) else short
+    return Answer("What did the data inform?", "good" if clear else "mixed", short, measured + warnings, rest)
 
 
 def _fit(result: ResultData) -> Answer:
+    question, lines = "Does the model fit the data?", misfit.fit_lines(result)
     flags = {flag for fit in result.fits for flag in fit.flags}
-    tone, short = "good", "No fault found"
-    if flags - {"noise too large", "outlier"}:
-        tone, short = "bad", "No"
-    elif flags:
-        tone, short = "mixed", "Not all of it" if "outlier" in flags else "More closely than the noise allows"
-    elif not all(fit.p_values for fit in result.fits):
-        tone, short = "mixed", "Unchecked"
-    return Answer("Does the model fit the data?", tone, short, findings.fit_lines(result))
+    if misfit.too_narrow(result):
+        return Answer(question, "bad", "No", lines)
+    if flags:
+        short = "More closely than the noise allows" if flags == {"noise too large"} else "Not all of it"
+        return Answer(question, "mixed", short, lines)
+    if not all(fit.p_values for fit in result.fits):
+        return Answer(question, "mixed", "Unchecked", lines)
+    if result.problem.observations <= result.problem.modelled.sum():
+        return Answer(question, "mixed", "Too few data to tell", [], lines)
+    return Answer(question, "good", "No fault found", [], lines)
 
 
 def _gaussians(result: ResultData) -> Answer:
-    checks, lines = result.checkpoint.checks, [check_line(result, name) for name in result.gaussians]
+    question, checks = "Is a Gaussian good enough?", result.checkpoint.checks
+    lines = [progress.check_line(result, name) for name in result.gaussians]
     verdicts = {checks[name].verdict if name in checks else "unchecked" for name in result.gaussians}
-    tone, short = "mixed", "For one method"
     if "unchecked" in verdicts:
-        short = "Unchecked"
-        lines.append(HOW_TO_CHECK)
-    elif verdicts == {"good"}:
-        tone, short = "good", "Yes"
-    elif verdicts == {"poor"}:
-        drawn = result.view and result.view.chains is not None
-        tone, short = ("mixed", "No: use the MCMC draws") if drawn else ("bad", "No: run MCMC")
-    return Answer("Is a Gaussian good enough?", tone, short, lines)
+        return Answer(question, "mixed", "Unchecked", [], lines)
+    if verdicts == {"good"}:
+        doubted = any(gaussian.doubts for gaussian in result.gaussians.values())
+        return Answer(
+            question,
+            *(("mixed", "Yes, though a search is in doubt") if doubted else ("good", "Yes")),
+            [],
+            lines,
+        )
+    if result.view and result.view.chains is not None:
+        return Answer(
+            question, "mixed", "For one method" if "good" in verdicts else "No: use the draws", [], lines
+        )
+    return Answer(question, *(("mixed", "For one method") if "good" in verdicts else ("bad", "No")), lines)
+
+
+def _qualified(result: ResultData, answer: Answer) -> Answer:
+    """Nothing is good that rests on something unfinished, untrusted, poor or unchecked."""
+    if result.provisional:
+        return replace(answer, tone="mixed", short=f"{answer.short} (provisional)")
+    return replace(answer, tone="mixed") if result.caveats and answer.tone == "good" else answer
 
 
 def answers(result: ResultData) -> Iterator[Answer]:
     yield _sound(result)
+    if result.modes:
+        yield _modes(result)
     if result.view:
-        for answer in (_informed(result), _fit(result)):
-            unsure = replace(answer, tone="mixed", short=f"{answer.short} (provisional)")
-            yield unsure if result.provisional else answer
+        yield from (_qualified(result, answer) for answer in (_fit(result), _informed(result)))
     if result.gaussians:
         yield _gaussians(result)
+
+
+def next_steps(result: ResultData) -> Iterator[str]:
+    """The most pressing first. A line to copy stands alone, and is indented."""
+    view = result.view
+    if view and view.chains is None and result.caveats and not result.checkpoint.mcmc:
+        unchecked = view.method not in result.checkpoint.checks and not result.provisional
+        check = ", or set output.check_gaussians = true for a check" * unchecked
+        yield f'Add "mcmc" to the methods{check}.'
+    yield from misfit.remedies(result)
+    if result.piles and not result.provisional:
+        names = listing((result.parameters[index] for index in result.piles), MOST_NAMES)
+        yield f"Unless it is physical, move the bound of {names}, which decides the estimate."
+    if result.conflicts and not (result.provisional or misfit.too_narrow(result)):
+        names = listing((result.parameters[index] for index in result.conflicts), MOST_NAMES)
+        yield f"Check the prior and the units of {names}."

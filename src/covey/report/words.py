@@ -1,6 +1,6 @@
 """Numbers and tables as plain text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import floor, isfinite, log10
 
 Rows = list[list[str]]  # the first is the header
@@ -23,9 +23,32 @@ def number(value: float | None, sd: float | None = None, digits: int = 3) -> str
     return f"{float(text):.0f}" if 100 <= abs(value) < 1e7 and ("e" in text or text[-1] == ".") else text
 
 
-def without_priors(rows: Rows) -> Rows:
-    """They are the second column, and a wide one, which need stand in only one table."""
-    return [[row[0], *row[2:]] for row in rows]
+def formatted(value: float, form: str) -> str:
+    return format(value, form) if isfinite(value) else "-"
+
+
+def rough(value: float) -> str:
+    return number(value, digits=2).rstrip(".")
+
+
+def span(values: Iterable[float]) -> str:
+    """As in "0.16 to 0.43", or one number if they round alike."""
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys([rough(ordered[0]), rough(ordered[-1])]))
+
+
+def share(value: float) -> str:
+    if not isfinite(value):
+        return "-"
+    return "<0.1%" if 0 <= value < 0.001 else f"{value:.{1 if 0 < value < 0.1 else 0}%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def transposed(columns: Sequence[Sequence[str]]) -> Rows:
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,52 +14,63 @@ from matplotlib.figure import Figure
 from covey.errors import InputError, listing, suggest
 from covey.report.data import ResultData
 from covey.report.figures import chains, covariance, fits, posterior
-from covey.report.figures.canvas import styled
+from covey.report.figures.canvas import add_legend, legend_entries, styled
 from covey.report.files import require_writable, write_whole
 
 EVERY = 10**6
-PAGE_DPI, FILE_DPI = 130, 200
+PAGE_DPI, FILE_DPI = 150, 300
+FORMATS = ("png", "pdf", "svg")
+POSTERIOR, CHAINS = "a posterior", "chains"
+SPREAD, PAIRS = "draws or a Gaussian", "draws or a Gaussian, and two parameters"
 
 
 @dataclass(frozen=True)
 class FigureKind:
-    draw: Callable[[ResultData, Sequence[int]], Figure]
+    draw: Callable[[ResultData, Sequence[Any]], Figure]  # of the chosen parameters' indices, or panels
     needs: str
-    together: int = EVERY  # parameters, or observed columns, in one figure
+    together: int = EVERY  # parameters, or panels, in one figure
     most: int = EVERY  # and in all figures of this kind
+    columns: int = 0  # if each has a panel that can stand alone
 
 
 KINDS = {
-    "informed": FigureKind(posterior.informed, "a posterior"),
-    "marginals": FigureKind(posterior.marginals, "draws or a Gaussian", 20, 120),
-    "pairs": FigureKind(posterior.pairs, "draws or a Gaussian, and two parameters", 7, 7),
-    "fits": FigureKind(fits.fits, "a posterior", 6, 120),
-    "traces": FigureKind(chains.traces, "chains", 12, 12),
-    "convergence": FigureKind(chains.convergence, "chains", 12, 12),
-    "correlations": FigureKind(covariance.correlations, "draws or a Gaussian, and two parameters"),
-    "uncertainty": FigureKind(covariance.uncertainty, "draws or a Gaussian"),
-    "eigenvalues": FigureKind(covariance.eigenvalues, "draws or a Gaussian, and two parameters"),
-    "eigenvectors": FigureKind(covariance.eigenvectors, "draws or a Gaussian, and two parameters"),
+    "informed": FigureKind(posterior.informed, POSTERIOR),
+    "marginals": FigureKind(posterior.marginals, SPREAD, 18, 120, 3),
+    "pairs": FigureKind(posterior.pairs, PAIRS, 7, 7),
+    "fits": FigureKind(fits.fits, POSTERIOR, 6, 120, 2),
+    "traces": FigureKind(chains.traces, CHAINS, 12, 12, 2),
+    "convergence": FigureKind(chains.convergence, CHAINS, 12, 12, 3),
+    "correlations": FigureKind(covariance.correlations, PAIRS),
+    "uncertainty": FigureKind(covariance.uncertainty, SPREAD),
+    "eigenvalues": FigureKind(covariance.eigenvalues, PAIRS),
+    "eigenvectors": FigureKind(covariance.eigenvectors, PAIRS),
 }
 
 
 @dataclass(frozen=True)
 class Plate:
-    """One figure of the report."""
+    """What one figure of the report shows."""
 
     name: str
     number: int  # among those of its kind, from 1
-    chosen: list[int]
-    figure: Figure
+    chosen: list[Any]
+
+    @property
+    def kind(self) -> FigureKind:
+        return KINDS[self.name]
+
+    @property
+    def stem(self) -> str:
+        return self.name + f"-{self.number}" * (self.number > 1)
 
 
 def available(result: ResultData) -> list[str]:
     spread = bool(result.gaussians or result.statistics)
     has = {
-        "a posterior": result.view is not None,
-        "chains": result.checkpoint.mcmc is not None,
-        "draws or a Gaussian": spread,
-        "draws or a Gaussian, and two parameters": spread and len(result.parameters) > 1,
+        POSTERIOR: result.view is not None,
+        CHAINS: result.checkpoint.mcmc is not None,
+        SPREAD: spread,
+        PAIRS: spread and len(result.parameters) > 1,
     }
     return [name for name, kind in KINDS.items() if has[kind.needs]]
 
@@ -71,12 +83,9 @@ def _most_correlated(result: ResultData) -> list[int]:
     return list(dict.fromkeys(np.column_stack(np.divmod(closest, len(matrix))).ravel().tolist()))
 
 
-def _selection(result: ResultData, name: str) -> list[int]:
+def _parameters(result: ResultData, name: str) -> list[int]:
     """Everything if it fits, and otherwise what most needs a look."""
     most, ranked = KINDS[name].most, list(range(len(result.parameters)))
-    if name == "fits":
-        ranked = sorted(range(len(result.fits)), key=lambda index: not result.fits[index].flags)
-        return ranked[:most] if len(ranked) > KINDS[name].together else sorted(ranked)
     if len(ranked) <= most:
         return ranked
     if name == "pairs":
@@ -88,40 +97,88 @@ def _selection(result: ResultData, name: str) -> list[int]:
     return sorted(ranked[:most])
 
 
-def _named(result: ResultData, name: str, only: Sequence[str]) -> list[int]:
-    known: dict[str, list[int]] = {}
-    if name == "fits":
-        for index, term in enumerate(result.problem.terms):
-            known.setdefault(term.experiment, []).append(index)
-    else:
-        known = {label: [index] for index, label in enumerate(result.parameters)}
-        known |= {block: list(range(s.start, s.stop)) for block, s in result.problem.parameters.spans.items()}
-    for word in only:
-        if word not in known:
-            what = "experiment" if name == "fits" else "parameter"
-            raise InputError(f'only: there is no {what} "{word}".{suggest(word, known)}')
-    return list(dict.fromkeys(index for word in only for index in known[word]))
+class Figures:
+    """A result's figures. Fits are drawn against the first of the columns `against` that their table has.
 
+    With `annotate` they also show the findings, the best stored draw and the fit near the start.
+    """
 
-def figure(result: ResultData, name: str, only: Sequence[str] | None = None) -> Figure:
-    if name not in KINDS:
-        raise InputError(f'there is no figure "{name}". There are {listing(KINDS)}.{suggest(name, KINDS)}')
-    if name not in available(result):
-        raise InputError(f'the figure "{name}" needs {KINDS[name].needs}, which this result does not have.')
-    with styled():
-        return KINDS[name].draw(result, _named(result, name, only) if only else _selection(result, name))
+    def __init__(self, result: ResultData, against: Sequence[str] | str = (), annotate: bool = False) -> None:
+        self.result, self._annotate = result, annotate
+        self._against = [against] if isinstance(against, str) else list(against)
+        fits.require_columns(result, self._against)
 
+    @cached_property
+    def _fits(self) -> list[fits.Panel]:
+        return fits.panels(self.result, self._against, self._annotate)
 
-def plates(result: ResultData) -> Iterator[Plate]:
-    """One at a time, as each holds megabytes."""
-    for name in available(result):
+    def total(self, name: str) -> int:
+        """How many parameters, or panels, there are to choose from."""
+        return len(self._fits if name == "fits" else self.result.parameters)
+
+    def _selection(self, name: str) -> list[Any]:
         with styled():
-            kind, chosen = KINDS[name], _selection(result, name)
-        for number, first in enumerate(range(0, len(chosen), kind.together), 1):
-            with styled():
-                part = chosen[first : first + kind.together]
-                drawn = kind.draw(result, part)
-            yield Plate(name, number, part, drawn)
+            if name != "fits":
+                return _parameters(self.result, name)
+            crowded = len(self._fits) > KINDS[name].together
+            return sorted(self._fits, key=lambda each: crowded and not each.fit.flags)[: KINDS[name].most]
+
+    def _named(self, name: str, only: Sequence[str]) -> list[Any]:
+        known: dict[str, list[Any]] = {}
+        if name == "fits":
+            for each in self._fits:
+                for word in dict.fromkeys([each.term.experiment, each.name]):
+                    known.setdefault(word, []).append(each)
+        else:
+            known = {label: [index] for index, label in enumerate(self.result.parameters)}
+            spans = self.result.problem.parameters.spans
+            known |= {block: list(range(span.start, span.stop)) for block, span in spans.items()}
+        for word in only:
+            if word not in known:
+                what = "experiment" if name == "fits" else "parameter"
+                raise InputError(f'only: there is no {what} "{word}".{suggest(word, known)}')
+        return list(dict.fromkeys(each for word in only for each in known[word]))
+
+    def draw(self, name: str, chosen: Sequence[Any], legend: bool = True) -> Figure:
+        with styled():
+            figure = KINDS[name].draw(self.result, chosen)
+            return add_legend(figure, legend_entries([figure])) if legend else figure
+
+    def figure(self, name: str, only: Sequence[str] | None = None) -> Figure:
+        if name not in KINDS:
+            raise InputError(
+                f'there is no figure "{name}". There are {listing(KINDS, 20)}.{suggest(name, KINDS)}'
+            )
+        if name not in available(self.result):
+            raise InputError(
+                f'the figure "{name}" needs {KINDS[name].needs}, which this result does not have.'
+            )
+        return self.draw(name, self._named(name, only) if only else self._selection(name))
+
+    def plates(self) -> Iterator[Plate]:
+        for name in available(self.result):
+            chosen, together = self._selection(name), KINDS[name].together
+            for number, first in enumerate(range(0, len(chosen), together), 1):
+                yield Plate(name, number, chosen[first : first + together])
+
+    def prepare(self, folder: Path, form: str) -> dict[Path, Plate]:
+        """Make the folder, and check that every figure can be written there."""
+        if form not in FORMATS:
+            raise InputError(f'format: must be one of {listing(FORMATS)}, not "{form}".')
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder}: cannot be made a folder: {error.strerror}.") from None
+        paths = {folder / f"{plate.stem}.{form}": plate for plate in self.plates()}
+        for path in paths:
+            require_writable(path, self.result.job_files)
+        return paths
+
+    def save(self, folder: Path, form: str) -> list[Path]:
+        paths = self.prepare(folder, form)
+        for path, plate in paths.items():
+            write_whole(path, encoded(self.draw(plate.name, plate.chosen), form), self.result.job_files)
+        return list(paths)
 
 
 def encoded(drawn: Figure, form: str) -> bytes:
@@ -133,25 +190,3 @@ def encoded(drawn: Figure, form: str) -> bytes:
             options = {"dpi": PAGE_DPI, "metadata": dict.fromkeys(["Creator", "Date", "Format", "Type"])}
         drawn.savefig(buffer, format=form, **options)
     return buffer.getvalue()
-
-
-def prepare_folder(folder: Path, form: str) -> None:
-    if form not in ("png", "pdf"):
-        raise InputError(f'format: must be "png" or "pdf", not "{form}".')
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be made a folder: {error.strerror}.") from None
-    for name in KINDS:
-        require_writable(folder / f"{name}.{form}")
-
-
-def save(plate: Plate, folder: Path, form: str) -> Path:
-    path = folder / f"{plate.name}{f'-{plate.number}' * (plate.number > 1)}.{form}"
-    write_whole(path, encoded(plate.figure, form))
-    return path
-
-
-def save_figures(result: ResultData, folder: Path, form: str) -> list[Path]:
-    prepare_folder(folder, form)
-    return [save(plate, folder, form) for plate in plates(result)]

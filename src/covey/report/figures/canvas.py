@@ -1,9 +1,9 @@
-"""What the figures share: colours, a grid of panels, and labels that stay text.
+"""What the figures share: colours, a grid of panels, and a legend.
 
 Panels are placed by hand, as Matplotlib's layout engines take longer than all the drawing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import ceil
 from typing import Any
@@ -14,12 +14,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from covey.report.figures.labels import LETTER, name_ticks, room_for
+
 WIDTH = 10.0  # inches
-HEAD = 0.4  # for the legend
-MOST_TICKS = 32
+NARROW = 4.4  # a journal's column, or a phone
+LEGEND_ROW = 0.2
 MOST_VECTORS = 1500  # more marks than this are drawn as pixels
-COLOURS = {"mcmc": "#6a3d9a", "vbayes": "#1b9e77", "sqp": "#e07b00"}
-DASHES = {"mcmc": "-", "vbayes": "--", "sqp": "-."}
+COLOURS = {"mcmc": "#6a3d9a", "vbayes": "#1b9e77", "sqp": "#e07b00", "emulator": "#1f6fb4"}
+DASHES: dict[str, Any] = {"mcmc": "-", "vbayes": "--", "sqp": "-.", "emulator": (0, (5, 1))}
 PRIOR, INK, FAINT = "#c0392b", "#222222", "#8a8a8a"
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -47,22 +49,14 @@ def styled() -> Iterator[None]:
         yield
 
 
-def text(words: str, most: int = 30) -> str:
-    """A user's name or unit, safe from mathtext. A long one loses its middle."""
-    shown = "".join(letter if letter.isprintable() else " " for letter in words)
-    if len(shown) > most:
-        shown = f"{shown[: most // 2]}…{shown[-(most // 2 - 1) :]}"
-    return shown.replace("$", r"\$")
-
-
-def sheet(height: float, width: float = WIDTH) -> Figure:
-    return Figure((width, height + HEAD), facecolor="white")
+def sheet(height: float, width: float) -> Figure:
+    return Figure((width, height), facecolor="white")
 
 
 def panel(figure: Figure, left: float, top: float, width: float, height: float, **options: Any) -> Axes:
-    """In inches, from the top left corner below the legend."""
+    """In inches, from the top left corner."""
     across, down = figure.get_size_inches()
-    box = (left / across, 1 - (HEAD + top + height) / down, width / across, height / down)
+    box = (left / across, 1 - (top + height) / down, width / across, height / down)
     axes: Axes = figure.add_axes(box, **options)
     axes.xaxis.set_major_locator(MaxNLocator(max(3, min(8, round(width * 1.6))), steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(MaxNLocator(max(3, min(6, round(height * 2.5))), steps=[1, 2, 5, 10]))
@@ -70,49 +64,55 @@ def panel(figure: Figure, left: float, top: float, width: float, height: float, 
 
 
 def grid(
-    count: int, columns: int, height: float, left: float = 0.7, below: float = 0.45
+    count: int, columns: int, pitch: float, height: float, left: float = 0.7, below: float = 0.45
 ) -> tuple[Figure, list[Axes]]:
-    columns = min(columns, count)
-    pitch, step = min(WIDTH / columns, 5.0 if count > 1 else 7.0), height + below + 0.3
-    figure = sheet(ceil(count / columns) * step, max(pitch * columns, 7.0))
+    columns, step = min(columns, count), height + below + 0.3
+    figure = sheet(ceil(count / columns) * step, pitch * columns)
     return figure, [
-        panel(figure, left + i % columns * pitch, 0.25 + i // columns * step, pitch - left - 0.2, height)
+        panel(figure, left + i % columns * pitch, 0.27 + i // columns * step, pitch - left - 0.3, height)
         for i in range(count)
     ]
 
 
-def legend(figure: Figure) -> Figure:
-    """One legend above all panels."""
-    entries: dict[str, Any] = {}
+def strips(shown: Sequence[str], count: int = 1, height: float = 1.9) -> tuple[Figure, list[Axes]]:
+    """Panels one above another, with a place along them for each name."""
+    width, step = float(np.clip(1.2 + 0.5 * len(shown), NARROW, WIDTH)), height + 0.3
+    most = int(3.6 * width)
+    upright = min(len(shown), most) * LETTER * (max(map(len, shown)) + 1) > width - 1.0
+    figure = sheet(count * step + (room_for(shown) if upright else 0.35), width)
+    panels = [panel(figure, 0.8, 0.25 + row * step, width - 1.0, height) for row in range(count)]
+    for axes in panels:
+        name_ticks(axes.xaxis, shown, most, upright)
+        axes.set_xlim(-0.6, len(shown) - 0.4)
+        axes.tick_params(labelbottom=axes is panels[-1])
+    return figure, panels
+
+
+def legend_entries(figures: Iterable[Figure]) -> dict[str, Any]:
+    labelled = (axes.get_legend_handles_labels() for figure in figures for axes in figure.axes)
+    return {
+        label: handle for handles, labels in labelled for handle, label in zip(handles, labels, strict=True)
+    }
+
+
+def add_legend(figure: Figure, entries: Mapping[str, Any]) -> Figure:
+    """Above all panels, in as many rows as it needs. The figure grows to hold it."""
+    if not entries:
+        return figure
+    width, height = figure.get_size_inches()
+    widths = [0.5 + 0.07 * len(label) for label in entries]
+
+    def needed(columns: int) -> float:
+        return sum(part.max() for part in np.array_split(widths, columns))
+
+    columns = next((n for n in range(len(widths), 1, -1) if needed(n) < width - 0.1), 1)
+    taller = height + 0.12 + LEGEND_ROW * ceil(len(widths) / columns)
+    figure.set_size_inches(width, taller)
     for axes in figure.axes:
-        entries |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    if entries:
-        figure.legend(
-            entries.values(), list(entries), loc="upper left", ncols=len(entries), fontsize=8.5,
-            columnspacing=1.2, handlelength=1.7, handletextpad=0.5,
-        )  # fmt: skip
+        left, bottom, across, up = axes.get_position(original=True).bounds
+        axes.set_position((left, bottom * height / taller, across, up * height / taller))
+    figure.legend(
+        entries.values(), list(entries), loc="upper left", ncols=columns, fontsize=8.5,
+        columnspacing=1.2, handlelength=1.7, handletextpad=0.5, borderaxespad=0.2,
+    )  # fmt: skip
     return figure
-
-
-def name_ticks(axis: Any, names: Sequence[str], most: int = MOST_TICKS, upright: bool | None = None) -> None:
-    """Names at 0, 1, 2 and so on; of many, only some."""
-    places = range(0, len(names), ceil(len(names) / most))
-    shown = [text(names[i], 14) for i in places]
-    if upright is None:
-        upright = axis.axis_name == "x" and len(shown) * (max(map(len, shown)) + 1) > 3 * most
-    axis.set_ticks(list(places), shown, rotation=90 * upright)
-
-
-def room_for(names: Sequence[str]) -> float:
-    """Inches for the longest of `name_ticks`."""
-    return 0.3 + 0.075 * min(14, max(map(len, names)))
-
-
-def strip(names: Sequence[str]) -> tuple[Figure, Axes]:
-    """One panel, with a place along it for each name."""
-    width = min(WIDTH, max(7.0, 0.8 * len(names)))
-    figure = sheet(2.1 + room_for(names), width)
-    axes = panel(figure, 0.8, 0.2, width - 1.0, 1.9)
-    name_ticks(axes.xaxis, names, int(3.6 * width))
-    axes.set_xlim(-0.6, len(names) - 0.4)
-    return figure, axes

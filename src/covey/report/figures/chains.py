@@ -12,8 +12,8 @@ from matplotlib.ticker import EngFormatter
 from covey.assess.view import spaced
 from covey.problem.arrays import Array, Matrix, Vector
 from covey.report.data import ResultData
-from covey.report.figures.canvas import INK, MOST_VECTORS, PRIOR, grid, legend, text
-from covey.report.summary import labels
+from covey.report.figures.canvas import INK, MOST_VECTORS, NARROW, PRIOR, grid
+from covey.report.figures.labels import parameter_titles
 
 MOST_CHAINS = 16
 KEPT_SHOWN = 400
@@ -56,27 +56,28 @@ def _phases(result: ResultData, axes: Axes) -> None:
 
 def traces(result: ResultData, chosen: Sequence[int]) -> Figure:
     steps, paths = _paths(result, chosen)
-    figure, panels = grid(len(chosen), 2, 1.25)
-    names, kept = labels(result), steps > result.checkpoint.samples.warmed
+    figure, panels = grid(len(chosen), 2, NARROW, 1.25)
+    names, kept = parameter_titles(result, 28), steps > result.checkpoint.samples.warmed
     for axes, index, chains in zip(panels, chosen, paths, strict=True):
         _lines(axes, steps, chains, 0.5)
         _phases(result, axes)
         if kept.sum() > 20 and (reach := 0.3 * np.ptp(chains[:, kept])):
             axes.set_ylim(chains[:, kept].min() - reach, chains[:, kept].max() + reach)
-        axes.set(title=text(names[index], 44), xlabel="step", xlim=(0, max(steps[-1], 1)))
+        axes.set(title=names[index], xlabel="step", xlim=(0, max(steps[-1], 1)))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return legend(figure)
+    return figure
 
 
 def convergence(result: ResultData, chosen: Sequence[int]) -> Figure:
     steps, paths = _paths(result, chosen)
-    figure, panels = grid(len(chosen), 3, 1.4)
-    names, ticks = labels(result), [0, *10 ** np.arange(int(np.log10(max(steps[-1], 1))) + 1)]
+    figure, panels = grid(len(chosen), 3, 3.2, 1.4)
+    names = parameter_titles(result, 18)
+    ticks = [0, *10 ** np.arange(int(np.log10(max(steps[-1], 1))) + 1)]
     for axes, index, chains in zip(panels, chosen, paths, strict=True):
         axes.set_xscale("symlog", linthresh=1, linscale=0.4)
         _lines(axes, steps, chains, 0.8)
         _phases(result, axes)
         axes.plot(np.zeros(len(chains)), chains[:, 0], "o", color=PRIOR, ms=4, clip_on=False, label="start")
-        axes.set(title=text(names[index]), xlabel="step", xlim=(0, max(steps[-1], 1)), xticks=ticks)
+        axes.set(title=names[index], xlabel="step", xlim=(0, max(steps[-1], 1)), xticks=ticks)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return legend(figure)
+    return figure

@@ -12,12 +12,13 @@ from covey.methods.laplace.analysis import Analysis, analyse
 from covey.problem.arrays import Vector
 from covey.report.data import ResultData
 from covey.report.figures import canvas
-from covey.report.figures.canvas import COLOURS, WIDTH, grid, legend, name_ticks, panel, sheet
+from covey.report.figures.canvas import COLOURS, NARROW, WIDTH, grid, panel, sheet
+from covey.report.figures.labels import name_ticks, parameter_names, room_for
 
 MOST_BARS = 24  # groups of them
-MOST_NUMBERS = 8  # parameters, for each correlation to be written out
+NUMBER = 0.36  # inches, for a correlation to be written out
 VECTORS = 4
-MARKS = {"mcmc": "o", "vbayes": "^", "sqp": "x"}
+MARKS = {"mcmc": "o", "vbayes": "^", "sqp": "x", "emulator": "s"}
 
 
 def _analyses(result: ResultData) -> dict[str, Analysis]:
@@ -51,12 +52,12 @@ def _logarithmic(axes: Axes, values: Mapping[str, Vector], ratio: float) -> bool
 
 
 def correlations(result: ResultData, chosen: Sequence[int]) -> Figure:
-    analyses, names = _analyses(result), [result.parameters[i] for i in chosen]
-    room = canvas.room_for(names)
+    analyses, names = _analyses(result), [parameter_names(result)[i] for i in chosen]
+    room = room_for(names)
     side = min((WIDTH - room - 0.8) / len(analyses) - 0.15, 6.0, 1.5 + 0.45 * len(names))
-    figure = sheet(side + room, room + len(analyses) * (side + 0.15) + 0.8)
+    figure = sheet(side + room + 0.3, room + len(analyses) * (side + 0.15) + 0.8)
     for place, (name, analysis) in enumerate(analyses.items()):
-        axes = panel(figure, room + place * (side + 0.15), 0, side, side)
+        axes = panel(figure, room + place * (side + 0.15), 0.3, side, side)
         matrix = analysis.correlation[np.ix_(chosen, chosen)]
         image = axes.imshow(matrix, "RdBu", vmin=-1, vmax=1, interpolation="none", aspect="auto")
         axes.set_facecolor("#bbbbbb")
@@ -64,38 +65,37 @@ def correlations(result: ResultData, chosen: Sequence[int]) -> Figure:
         name_ticks(axes.xaxis, names, int(6 * side), upright=sum(map(len, names)) > 7 * side)
         name_ticks(axes.yaxis, names, int(6 * side))
         axes.tick_params(labelleft=not place, length=0)
-        for (row, column), value in np.ndenumerate(matrix if len(names) <= MOST_NUMBERS else []):
+        for (row, column), value in np.ndenumerate(matrix if len(names) * NUMBER <= side else []):
             if np.isfinite(value) and row != column:
                 ink = "white" if abs(value) > 0.6 else canvas.INK
-                axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=7.5, color=ink)
-    bar = figure.colorbar(image, panel(figure, room + len(analyses) * (side + 0.15), 0, 0.14, side))
+                axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=8, color=ink)
+    bar = figure.colorbar(image, panel(figure, room + len(analyses) * (side + 0.15), 0.3, 0.14, side))
     bar.set_ticks([-1, -0.5, 0, 0.5, 1])
     return figure
 
 
 def uncertainty(result: ResultData, chosen: Sequence[int]) -> Figure:
-    names = [result.parameters[i] for i in chosen]
-    figure, axes = canvas.strip(names)
+    names = [parameter_names(result)[i] for i in chosen]
+    figure, (axes,) = canvas.strips(names)
     values = {name: 100 * each.relative_sd[list(chosen)] for name, each in _analyses(result).items()}
     _by_method(axes, values, bars=not _logarithmic(axes, values, 100))
     axes.set_ylabel("sd / prior value, %")
-    return legend(figure)
+    return figure
 
 
 def eigenvalues(result: ResultData, chosen: Sequence[int]) -> Figure:
-    figure, (axes,) = grid(1, 1, 2.0, left=0.9)
+    figure, (axes,) = grid(1, 1, NARROW, 2.0, left=0.9)
     values = {name: analysis.eigenvalues for name, analysis in _analyses(result).items()}
     _by_method(axes, values, first=1, bars=not _logarithmic(axes, values, 20))
     axes.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     axes.set(xlabel="rank", ylabel="eigenvalue")
-    return legend(figure)
+    return figure
 
 
 def eigenvectors(result: ResultData, chosen: Sequence[int]) -> Figure:
-    analyses, names = _analyses(result), [result.parameters[i] for i in chosen]
-    figure, panels = grid(min(VECTORS, len(result.parameters)), 2, 1.3, below=canvas.room_for(names))
+    analyses, names = _analyses(result), [parameter_names(result)[i] for i in chosen]
+    figure, panels = canvas.strips(names, min(VECTORS, len(result.parameters)), 0.8)
     for rank, axes in enumerate(panels):
         _by_method(axes, {name: abs(each.eigenvectors[chosen, rank]) for name, each in analyses.items()})
         axes.set(title=f"eigenvector {rank + 1}", ylabel="magnitude", ylim=(0, 1.05))
-        name_ticks(axes.xaxis, names, 20)
-    return legend(figure)
+    return figure
