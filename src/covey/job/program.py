@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -88,6 +88,17 @@ class Program:
     def slots(self) -> list[Slot]:
         return _slots(self.steps, self.templates)
 
+    def keeping(self, folder: Path, place: str) -> "Program":
+        """The same program, with the folder of each run kept inside this one."""
+        path = folder.resolve()
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{place}: {path} is not a folder.")
+        for copied in (each for each in self.files.values() if path.is_relative_to(each.resolve())):
+            raise InputError(
+                f"{place}: {path} lies in {copied.name}, which is copied into every run's folder."
+            )
+        return replace(self, keep=path)
+
 
 def _slots(steps: Iterable[Iterable[Template]], templates: Mapping[str, Template]) -> list[Slot]:
     return [slot for template in chain(*steps, templates.values()) for slot in template.slots]
@@ -139,7 +150,7 @@ def load_program(
         _check_slot(slot, keys, table, sizes, free or ())
     names = frozenset(name for slot in slots for name in slot.names)
     code, source = _digests(keys, decks, folder, place)
-    return Program(
+    program = Program(
         steps=tuple(steps),
         templates=templates,
         files=files,
@@ -147,7 +158,7 @@ def load_program(
         inputs=keys.inputs,
         stdin=keys.stdin,
         per_row=keys.per_row,
-        keep=None if keys.keep is None else _kept_in(keys.keep, folder, files, f"{place}.keep"),
+        keep=None,
         scratch=keys.scratch,
         environment={
             name: expand(value, folder, f"{place}.environment") for name, value in keys.environment.items()
@@ -160,6 +171,9 @@ def load_program(
         source=source,
         notes=(*rounding_notes(slots, inferred), *_stray_file_notes(keys, folder, placed, place)),
     )
+    if keys.keep is None:
+        return program
+    return program.keeping(folder / os.path.expanduser(keys.keep), f"{place}.keep")
 
 
 def find_executable(name: str, environment: Mapping[str, str]) -> str | None:
@@ -167,15 +181,6 @@ def find_executable(name: str, environment: Mapping[str, str]) -> str | None:
     path = [environment.get("PATH", os.defpath), str(Path(sys.executable).parent)]
     found = shutil.which(name, path=os.pathsep.join(path))
     return found and os.path.abspath(found)
-
-
-def _kept_in(name: str, folder: Path, files: Mapping[str, Path], place: str) -> Path:
-    path = (folder / os.path.expanduser(name)).resolve()
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{place}: {path} is not a folder.")
-    for copied in (each for each in files.values() if path.is_relative_to(each.resolve())):
-        raise InputError(f"{place}: {path} lies in {copied.name}, which is copied into every run's folder.")
-    return path
 
 
 def _check_text(keys: ProgramKeys, place: str) -> None:
