@@ -1,11 +1,13 @@
 """The manual's examples run, its job keys exist, and its links lead somewhere.
 
 A page's `sh` and `python` blocks run in order, in one folder. A block with `title=NAME` is saved as that
-file instead, and one after `<!-- not run: why -->` is left out.
+file instead, and one after `<!-- not run: why -->` is left out. `<!-- needs: PROGRAM -->` skips the page
+without that program.
 """
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -13,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
-from support import ROOT
+from support import ROOT, require
 
 from covey.job.schema import ExperimentKeys, JobKeys, NoiseKeys
 
@@ -29,6 +31,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
+    for program in re.findall(r"<!-- needs: (\S+) -->", page.read_text()):
+        require(program, shutil.which(program), f"{program} is not on the PATH")
     for folder in ("jobs", "data"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
