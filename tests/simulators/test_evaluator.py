@@ -2,14 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from seeded import seeded
 from support import ensemble_of
 
 import covey
-from covey.problem.seams import Runs, Status
-from covey.simulators.ledger import Ledger, entry, whole_entries
+from covey.problem.seams import Status
 
 DATA = {"t": [1.0, 2.0, 3.0], "u": [1.0, np.nan, 3.0], "v": [1.0, 2.0, 3.0]}
 PARAMETERS = {
@@ -119,22 +115,3 @@ def test_a_model_that_reads_its_noise_parameter_is_noticed():
             {"model": lambda theta, x, w=weight: (theta["a"] + w * theta["s"]) * x["t"]}, methods=["vbayes"]
         )
         assert covey.run(job).problem.modelled.tolist() == [True, True, True, bool(weight)]
-
-
-@seeded(60)
-@given(st.lists(st.tuples(st.integers(1, 3), st.text(max_size=9)), min_size=1, max_size=5), st.data())
-def test_a_ledger_cut_or_damaged_anywhere_keeps_the_entries_before(shapes, data):
-    rng = np.random.default_rng(0)
-    calls = [(rng.random((n, 2)), Runs(rng.random((n, 3)), np.zeros(n, np.int8), text)) for n, text in shapes]
-    entries = [entry(i, *call) for i, call in enumerate(calls)]
-    stored, ends = b"".join(entries), np.cumsum([len(e) for e in entries])
-    at = data.draw(st.integers(0, len(stored) - 1))
-    for damaged in (stored[:at], stored[:at] + bytes([stored[at] ^ 1]) + stored[at + 1 :]):
-        whole = list(whole_entries(lambda n, first, d=damaged: d[first : first + n], len(damaged)))
-        assert whole == entries[: sum(ends <= at)]
-        for index, (points, runs) in enumerate(calls):
-            found = Ledger(whole).find(index, points)
-            assert (found is not None) == (ends[index] <= at)
-            assert found is None or (
-                np.array_equal(found.outputs, runs.outputs) and found.message == runs.message
-            )

@@ -19,11 +19,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:This result is not to be trusted
 
 @pytest.fixture
 def eager(monkeypatch):
-    """Commit at every step, record every run, and begin with little room, so that everything must grow."""
+    """Commit at every step, store runs often, and begin with little room, so that everything must grow."""
     monkeypatch.setattr(checkpointer, "COMMIT_INTERVAL", 0.0)
     monkeypatch.setattr(checkpointer, "COMMIT_SHARE", 1e9)
-    monkeypatch.setattr(local, "SECONDS_A_POINT", 0.0)
-    monkeypatch.setattr(local, "worth_recording", lambda *run: True)
+    monkeypatch.setattr(local, "BEAT", 0.002)
     monkeypatch.setattr(writer.Room.__init__, "__defaults__", (0, 0, 64, 64))
 
 
@@ -86,7 +85,7 @@ def test_draws_that_are_given_up_stay_whole_until_their_successors_are_committed
             assert np.array_equal(result.contents.draws[:, 1], expected)
 
     monkeypatch.setattr(sampler, "step", step_and_discard)
-    monkeypatch.setattr(local, "worth_recording", lambda *run: False)
+    monkeypatch.setattr(local, "BEAT", 1.0)
     after_each_write(monkeypatch, inspect)
     result = covey.run(
         covey.load_job(decay_job(tmp_path), PLAN | {"mcmc.steps": 1500, "methods": ["mcmc"]}), out
@@ -100,9 +99,9 @@ def test_the_counter_is_written_only_after_a_sync(tmp_path, monkeypatch, eager):
     monkeypatch.setattr(disk, "write", lambda *given: (write(*given), events.append(given)))
     commit, commits = writer.Writer.commit, []
 
-    def watched(self):
+    def watched(self, checksums):
         events.clear()
-        commit(self)
+        commit(self, checksums)
         commits.append(
             [event if event == "sync" else event[1] == self._offsets["checkpoint/commit"] for event in events]
         )

@@ -41,6 +41,6 @@ def test_a_stored_file_opens_and_continues(tmp_path, sampler):
 def test_a_later_format_is_refused_with_advice(tmp_path):
     path = shutil.copy(FOLDER / "surrogate.h5", tmp_path)
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(covey.InputError, match="Upgrade Covey"):
         covey.load_result(path)

@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from covey.job.functions import Loader
 from covey.job.keys import validate
 from covey.job.observations import Observer, at, positive_names
 from covey.job.parameters import check_name, read_parameters
-from covey.job.schema import ExperimentKeys, JobKeys, Method
+from covey.job.schema import ExperimentKeys, JobKeys
 from covey.job.settings import default_chains, read_settings, seconds
 from covey.job.simulator import Simulator, share
 from covey.job.simulator_keys import SimulatorLoader, resolved
 from covey.job.tables.table import Table, read_table, table_from
 from covey.methods.mcmc.state import Settings
+from covey.methods.registry import METHODS
 from covey.problem.noise import Term
 from covey.problem.posterior import Problem
 
@@ -49,7 +50,8 @@ class Job:
         self.folder = Path(folder).absolute()
         self.text = ""  # of the job file, if there is one
         self.keys = resolved(validate(JobKeys, _plain(keys), name), name)
-        self.methods = [method for method in get_args(Method) if method in self.keys.methods]
+        self.methods = [method for method in METHODS if method in self.keys.methods]
+        self.max_evaluations = int(self.keys.max_evaluations) if self.keys.max_evaluations else None
         self.max_time = seconds(self.keys.max_time, f"{name}: max_time")
         if not self.keys.experiments:
             raise InputError(f"{name}: experiments: there are none. Add an [experiments.NAME] table.")
@@ -62,7 +64,8 @@ class Job:
             self.keys.parameters, self.keys.correlations, positive, name
         )
         self._terms: list[Term] = []
-        loader = SimulatorLoader(name, Loader(self.folder), frozenset(positive))
+        self.noise_names = frozenset(positive)
+        loader = SimulatorLoader(name, Loader(self.folder), self.noise_names)
         self.simulators = share([self._simulator(*item, loader) for item in self.keys.experiments.items()])
         self.neighbours = dict(loader.loader.neighbours)  # modules beside the models
         self.problem = self._problem()
@@ -80,6 +83,10 @@ class Job:
 
     def settings(self, seed: int, chains: int) -> Settings:
         return read_settings(self.keys.mcmc, self.problem, seed, chains, f"{self.name}: mcmc")
+
+    def options(self, method: str) -> Any:
+        """The method's own table."""
+        return METHODS[method].options(**dict(getattr(self.keys, method, ())))
 
     def _table(self, keys: ExperimentKeys, name: str) -> Table:
         if isinstance(keys.data, str | PathLike):

@@ -1,12 +1,15 @@
 """The keys of a job file."""
 
-from typing import Annotated, Any, Literal
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from covey.job.dask_keys import DaskKeys
 from covey.job.keys import Count, Keys, Number, Positive
 from covey.job.program import ProgramKeys
+from covey.methods.protocol import NoOptions
+from covey.methods.registry import METHODS
 
 MOST_PARAMETERS = 1000
 MOST_CHAINS = 4096
@@ -14,7 +17,11 @@ MOST_CHAINS = 4096
 Numbers = Number | list[Number]  # a list gives one value for each element of a vector
 Bounds = float | list[float]
 Steps = Annotated[int, Field(ge=0)]
-Method = Literal["vbayes", "sqp", "mcmc"]
+RunCount = Annotated[float, Field(ge=1, le=1e15)]
+if TYPE_CHECKING:
+    MethodName = str
+else:
+    MethodName = Literal[*METHODS]
 
 
 class ParameterKeys(Keys):
@@ -60,6 +67,7 @@ class SimulatorKeys(ProgramKeys):
     constants: dict[str, Numbers] = Field(default_factory=dict)
     nan: Literal["failure", "infeasible"] = "failure"
     timeout: Positive | None = None
+    cores: Count | None = None
     retries: Annotated[int, Field(ge=0, le=100)] = 0
 
 
@@ -75,7 +83,7 @@ class McmcKeys(Keys):
     chains: Annotated[int, Field(ge=1, le=MOST_CHAINS)] | None = None
     perturbation: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.5
     target_ess: Annotated[float, Field(ge=1, le=1e8)] = 1000
-    max_evaluations: Annotated[float, Field(ge=1, le=1e15)] | None = None
+    max_evaluations: RunCount | None = None
     steps: Count | None = None
     burn_in: Steps | None = None
     tune_in: Steps | None = None
@@ -86,15 +94,29 @@ class McmcKeys(Keys):
 
 
 class OutputKeys(Keys):
-    check_gaussians: bool = False
+    check_gaussians: bool | None = None  # by default, only beside MCMC
     log_likelihood: bool = False
     posterior_predictive: bool = False
 
 
-class JobKeys(Keys):
+def _table_of(options: type[Any]) -> tuple[Any, Any]:
+    keys: dict[str, Any] = {field.name: (field.type, field.default) for field in fields(options)}
+    table = create_model(options.__name__, __base__=Keys, **keys)
+    return table, Field(default_factory=table)
+
+
+if TYPE_CHECKING:
+    MethodTables = Keys
+else:
+    _tables = {name: _table_of(m.options) for name, m in METHODS.items() if m.options is not NoOptions}
+    MethodTables = create_model("MethodTables", __base__=Keys, **_tables)
+
+
+class JobKeys(MethodTables):
     title: str = ""
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
-    methods: list[Method] = Field(default=["mcmc"], min_length=1)
+    methods: list[MethodName] = Field(default=["mcmc"], min_length=1)
+    max_evaluations: RunCount | None = None
     max_time: Positive | str | None = None
     parameters: dict[str, ParameterKeys]
     correlations: list[CorrelationKeys] = Field(default_factory=list)

@@ -15,8 +15,10 @@ from covey.problem.seams import Ensemble, Runs
 # Parameters that no simulator reads may be NaN, and points may lie outside the prior. All ranks must call it.
 Known = Callable[[], tuple[Matrix, Runs]]
 
+SPENT = 'The job\'s "max_evaluations" was spent before it could finish. Raise that, and run again to go on.'
 
-@record
+
+@record(name="labelled")
 class Labelled:
     """An array for the result file. The dimension "parameter" needs no labels."""
 
@@ -25,7 +27,7 @@ class Labelled:
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by dimension
 
 
-@record
+@record(name="method")
 class MethodState:
     """A method between two steps. All but `inner` is public, and is its answer so far."""
 
@@ -56,7 +58,7 @@ class Context:
     earlier: Mapping[str, MethodState]  # the other methods' states, by name, with their `inner`
 
 
-@record
+@record(name="no options")
 class NoOptions:
     """For a method that has no table in the job."""
 
@@ -75,3 +77,4 @@ class Method:
     step: Callable[[Context, MethodState | None], MethodState] | None  # MCMC has a driver of its own
     runs: Callable[[Problem, Any], tuple[int, int]]  # few and many, given the options, for `covey check`
     options: type[Any] = NoOptions  # a record with defaults, and limits such as Annotated[int, Ge(1)]
+    always_share: bool = False  # it is one task, whose batches all ranks serve even if the model is quick

@@ -14,12 +14,13 @@ from covey.job.neighbours import claim
 from covey.parallel.communicator import Communicator
 from covey.parallel.scheduler import Pool, Scheduler, SharedBackend, Worker
 from covey.problem.account import Account, merge
-from covey.problem.seams import Evaluator, Item, Value
-from covey.simulators.evaluator import Backend, TaskEvaluator
+from covey.problem.seams import UNLIMITED, BudgetError, Evaluator, Item, Value
+from covey.simulators.evaluator import Backend, Tally, TaskEvaluator
 from covey.simulators.guard import build_model
-from covey.simulators.ledger import Ledger
+from covey.simulators.index import RunIndex
 from covey.simulators.local import LocalBackend
 from covey.simulators.model import Model
+from covey.simulators.recording import Recorder, RunBlock
 
 MOST_THREADS = 512
 # A call goes through the shared queue once it takes this many seconds:
@@ -31,7 +32,7 @@ SHARE_ALONE = 2.0  # in a lone process, whose main thread then stays free to sto
 class RankEnsemble:
     """Where a call is made never changes its result, so that choice may read the clock.
 
-    Ledger entries go to `record` on rank 0.
+    Finished runs go to `record` on rank 0.
     """
 
     def __init__(
@@ -44,15 +45,17 @@ class RankEnsemble:
         self.size = world.size
         self.account = Account()
         self.pace = 0.0  # seconds for one call, lately
-        self.record: Callable[[list[bytes]], None] = lambda entries: None
+        self.record: Callable[[list[RunBlock]], None] = lambda blocks: None
         self.always_share = False
-        self._ledger = Ledger()
-        self._scheduler = Scheduler(world, pool, self._record) if world.rank == 0 else None
+        self.limit = UNLIMITED  # of the account's runs
+        self.recorder = Recorder(job.simulators)
+        self._known = self._replay = RunIndex(job.simulators, job.problem.modelled)
+        self._scheduler = Scheduler(world, pool, self.recorder, self._store) if world.rank == 0 else None
         self._worker = Worker(world, lambda: self._models)
-        self._shared = SharedBackend(world)
+        self._shared = SharedBackend(world, self._replay)
         self._local: LocalBackend | None = None
         self._width = world.size
-        world.post.handlers["entries"] = self._record
+        world.post.handlers["runs"] = lambda blocks: self.record(blocks)
 
     @cached_property
     def _models(self) -> list[Model]:
@@ -63,25 +66,34 @@ class RankEnsemble:
         return self.account.evaluations
 
     @property
+    def remaining(self) -> int:
+        return max(0, self.limit - self.evaluations)
+
+    @property
     def runs_in_hand(self) -> int:
         """About how many runs the current `map` has made, as far as rank 0 can see."""
         calls = (self._scheduler.calls if self._scheduler else 0) + (self._local.calls if self._local else 0)
         return calls // len(self._job.simulators)
 
-    def replay(self, ledger: Ledger) -> None:
-        self._ledger = self._shared.ledger = ledger
+    def recall(self, known: RunIndex, replay: RunIndex) -> None:
+        """Runs that need not be made: the first kind are free, and the second are counted as if made now."""
+        self._known = known
+        self._replay = self._shared.replay = replay
 
     def holds(self, index: int) -> bool:
         return index % self.size == self._world.rank
 
-    def _record(self, entries: list[bytes]) -> None:
-        self.record(entries)
+    def _store(self) -> None:
+        if blocks := self.recorder.take():
+            if self._world.rank:
+                self._world.post.send(0, "runs", blocks)
+            else:
+                self.record(blocks)
 
-    def _beat(self, entries: list[bytes]) -> None:
+    def _beat(self) -> None:
         world = self._world
         with world.stop.interruptible(False):
-            if entries:
-                world.post.send(0, "entries", entries)
+            self._store()
             world.post.turn()
         world.check()
 
@@ -97,14 +109,20 @@ class RankEnsemble:
 
     def map(self, task: Callable[[Evaluator, Item], Value], items: Sequence[Item]) -> list[Value]:
         sharing = self._sharing(len(items))
-        width = max(1, self._width // max(1, len(items))) if sharing else 1
-        done: dict[int, tuple[Value, Account]] = {}
+        # Runs that are made ahead depend on the width, so under a cap there are none.
+        width = max(1, self._width // max(1, len(items))) if sharing and self.limit >= UNLIMITED else 1
+        share, extra = divmod(self.remaining, max(1, len(items)))
+        done: dict[int, tuple[Any, Account]] = {}
 
         def perform(backend: Backend, index: int) -> None:
-            evaluator = TaskEvaluator(self.problem, self._job.simulators, backend, width)
-            with np.errstate(all="ignore"):
-                value = task(evaluator, items[index])
-            done[index] = value, evaluator.tally.account(self.account.failed > 0)
+            tally = Tally(share + (index < extra))
+            evaluator = TaskEvaluator(self.problem, self._job.simulators, backend, self._known, width, tally)
+            try:
+                with np.errstate(all="ignore"):
+                    value: Any = task(evaluator, items[index])
+            except BudgetError:
+                value = BudgetError
+            done[index] = value, tally.account(self.account.failed > 0)
 
         own = [index for index in range(len(items)) if self.holds(index)]
         if own:
@@ -114,6 +132,8 @@ class RankEnsemble:
         self._time([timing for _, timing in gathered], sharing)
         results = [gathered[index % self.size][0][index] for index in range(len(items))]
         self.account = merge([self.account, *(account for _, account in results)])
+        if any(value is BudgetError for value, _ in results):
+            raise BudgetError
         return [value for value, _ in results]
 
     def _time(self, timings: list[tuple[int, float]], sharing: bool) -> None:
@@ -133,15 +153,16 @@ class RankEnsemble:
         return *timing, self._pool.width if self._pool else self.size
 
     def _in_turn(self, perform: Callable[[Backend, int], None], indices: list[int]) -> None:
-        self._local = backend = LocalBackend(self._models, self._ledger, self._beat, self._world.check)
+        self._local = backend = LocalBackend(
+            self._models, self._replay, self.recorder, self._beat, self._world.check
+        )
         try:
             with self._world.stop.interruptible():
                 for index in indices:
                     self._world.check()
                     perform(backend, index)
         finally:
-            if entries := backend.take():
-                self._world.post.send(0, "entries", entries)
+            self._store()
 
     def _in_threads(self, perform: Callable[[Backend, int], None], indices: list[int]) -> None:
         world, waiting, ended, faults = self._world, deque(indices), list[int](), list[BaseException]()

@@ -1,7 +1,7 @@
 """One queue of model calls for the whole job, served by every rank or by Dask's workers.
 
-Tasks on any rank ask for calls; rank 0 hands each to whichever worker is idle, records its result in
-the ledger, and answers a request when its last call ends. No task waits for another's runs.
+Tasks on any rank ask for calls; rank 0 hands each to whichever worker is idle, stores its result,
+and answers a request when its last call ends. No task waits for another's runs.
 """
 
 import itertools
@@ -21,9 +21,10 @@ from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Runs
 from covey.simulators.evaluator import Call
 from covey.simulators.function import FunctionModel
-from covey.simulators.ledger import Ledger, entry, worth_recording
+from covey.simulators.index import RunIndex
 from covey.simulators.local import single
 from covey.simulators.model import Model
+from covey.simulators.recording import Recorder
 
 BATCH_SECONDS = 0.05  # quick calls travel together, up to about this much work
 MODEL_STACK = 256 << 20  # bytes; Fortran keeps its arrays there
@@ -59,8 +60,11 @@ class Batch:
 class Scheduler:
     """Rank 0's side."""
 
-    def __init__(self, world: Communicator, pool: Pool | None, record: Callable[[list[bytes]], None]) -> None:
-        self._world, self._post, self._pool, self._record = world, world.post, pool, record
+    def __init__(
+        self, world: Communicator, pool: Pool | None, recorder: Recorder, store: Callable[[], None]
+    ) -> None:
+        self._world, self._post, self._pool = world, world.post, pool
+        self._recorder, self._store = recorder, store
         self._waiting: deque[tuple[Request, int, Call]] = deque()
         self._idle = deque([*range(1, world.size), 0])
         self._out: dict[int, Batch] = {}
@@ -113,8 +117,9 @@ class Scheduler:
         seconds = perf_counter() - batch.began
         self._pace[batch.calls[0][0]] = seconds / len(results)
         self.calls, self.seconds = self.calls + len(results), self.seconds + seconds
-        if worth_recording(seconds / len(results), results[0]):
-            self._record([entry(*call, runs) for call, runs in zip(batch.calls, results, strict=True)])
+        for call, runs in zip(batch.calls, results, strict=True):
+            self._recorder.add(*call, runs, seconds / len(results))
+        self._store()
         for (request, place), runs in zip(batch.places, results, strict=True):
             request.results[place] = runs
             request.missing -= 1
@@ -195,16 +200,16 @@ class Worker:
 class SharedBackend:
     """A task thread's side: it blocks until rank 0 answers."""
 
-    def __init__(self, world: Communicator) -> None:
+    def __init__(self, world: Communicator, replay: RunIndex) -> None:
         self._post = world.post
         self._numbers = itertools.count()
         self._asked: dict[int, Future[list[Runs]]] = {}
         self._closed = False
-        self.ledger = Ledger()
+        self.replay = replay
         self._post.handlers["reply"] = self._reply
 
     def run(self, calls: Sequence[Call]) -> list[Runs]:
-        known = [self.ledger.find(*call) for call in calls]
+        known = [self.replay.find(*call) for call in calls]
         new = [call for call, runs in zip(calls, known, strict=True) if runs is None]
         results = iter(self._ask(new) if new else ())
         return [runs or next(results) for runs in known]

@@ -1,7 +1,7 @@
 """The two seams that carry all parallelism: the evaluator and the ensemble.
 
 A method is written once against these. It must be a deterministic function of the job, the seed and
-the model's outputs: continuing a run replays it against the ledger of finished runs.
+the model's outputs: continuing a run replays it against the stored runs.
 """
 
 import zlib
@@ -64,6 +64,13 @@ def join(parts: Sequence[Runs]) -> Runs:
     return Runs(outputs, status, message, [raw for p in parts for raw in p.raw or [{}] * len(p.status)])
 
 
+UNLIMITED = 10**15  # runs
+
+
+class BudgetError(Exception):
+    """A batch would have passed the job's `max_evaluations`, so none of it was run."""
+
+
 class Evaluator(Protocol):
     """Runs the job's models, in this process or on any rank or worker, and counts the runs."""
 
@@ -73,7 +80,11 @@ class Evaluator(Protocol):
 
     @property
     def evaluations(self) -> int:
-        """How many points this task has run."""
+        """How many points this task has run. Those that were stored before its method began are free."""
+
+    @property
+    def remaining(self) -> int:
+        """How many more it may run. The tasks of a `map` have equal shares of the ensemble's."""
 
     def __call__(self, points: Matrix) -> Runs:
         """Run a batch, all at once. Points where the prior is zero are neither run nor counted."""
@@ -98,6 +109,10 @@ class Ensemble(Protocol):
     @property
     def evaluations(self) -> int:
         """The method's runs so far, over all tasks that have been gathered."""
+
+    @property
+    def remaining(self) -> int:
+        """How many more runs the job's cap allows. If a task asks for more, `map` raises BudgetError."""
 
     def holds(self, index: int) -> bool:
         """Whether this rank runs item `index` of a `map`, and so chain `index`."""

@@ -1,19 +1,20 @@
 """The result file, as all ranks share it. All but `stage`, `record` and `pointwise` are collective."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from covey.errors import InputError
 from covey.methods.mcmc.history import History
 from covey.methods.mcmc.state import State
 from covey.parallel.communicator import Communicator
 from covey.problem.arrays import Matrix
-from covey.simulators.ledger import Ledger
+from covey.simulators.recording import RunBlock
 from covey.store import disk, parallel
 from covey.store.codec import encode
 from covey.store.content import Checkpoint, Pointwise, Study, Tables
@@ -22,8 +23,7 @@ from covey.store.writer import Writer
 
 COMMIT_INTERVAL = 1.0  # seconds, at least
 COMMIT_SHARE = 0.03  # of the wall time, at most
-LEDGER_CAP = 64 << 20  # bytes kept beyond the last commit's needs
-WORTH_KEEPING = 0.02  # seconds for a call; quicker ones leave the ledger at each commit
+T = TypeVar("T")
 
 
 class Found(NamedTuple):
@@ -52,9 +52,9 @@ class Checkpointer:
         self._holders: Any = None
         self._staged: tuple[Checkpoint, State | None, Mapping[int, Sequence[Matrix]]] | None = None
         self._due = perf_counter() + COMMIT_INTERVAL
-        self._caught_up = False  # a new run has been recorded, so the replay is over
+        self._checksums: dict[int, int] = {}  # of the committed draws of this rank's chains
+        self._early: list[RunBlock] = []  # runs that were made before the file was open
         self.seconds = 0.0  # spent on commits
-        self.pace: Callable[[], float] = lambda: 0.0  # seconds for a call of the model
         if world.rank == 0:
             cleanup.enter_context(disk.locked(path))
 
@@ -66,6 +66,7 @@ class Checkpointer:
                 return None
             try:
                 with Reader(self._path) as reader:
+                    reader.check()
                     return Found(reader.study, reader.checkpoint, reader.status, reader.pointwise_groups)
             except InputError as error:
                 advice = "It was left alone. Name another output, or use --overwrite."
@@ -77,18 +78,20 @@ class Checkpointer:
         def start() -> None:
             writer = Writer(self._path, study, tables, "mpio" if self._mpio else "serial")
             self._cleanup.callback(writer.close)
-            (writer.create if new else writer.resume)(checkpoint)
+            (writer.create if new else writer.resume)(checkpoint, self._early)
             self._writer = writer
 
         self._world.lead(start)
 
-    def ledger(self) -> Ledger:
-        ledger = Ledger()
-        if self._shared or self._writer:
+    def scan(self, read: Callable[[Iterable[RunBlock]], T]) -> T:
+        """Rank 0 alone reads the stored runs, and every rank gets what it makes of them."""
+
+        def scan() -> T:
             with Reader(self._path) as reader:
-                ledger = Ledger(reader.ledger())
-        self._world.gather(None)
-        return ledger
+                return read(reader.runs)
+
+        self._world.gather(None)  # all runs that were sent have then arrived
+        return self._world.lead(scan)
 
     def pointwise(self) -> Pointwise:
         """On rank 0 alone."""
@@ -102,13 +105,16 @@ class Checkpointer:
         if history.pieces:
             with Reader(self._path) as reader:
                 for chain, pieces in history.pieces.items():
-                    pieces.extend(slab for _, slab in reader.slabs(chain))
+                    for _, slab in reader.slabs(chain):
+                        pieces.append(slab)
+                        self._checksums[chain] = zlib.crc32(slab, self._checksums.get(chain, 0))
         self._world.gather(None)
 
-    def record(self, entries: list[bytes]) -> None:
+    def record(self, blocks: list[RunBlock]) -> None:
         if self._writer:
-            self._writer.record(entries)
-            self._caught_up = True
+            self._writer.record(blocks)
+        else:
+            self._early += blocks
 
     def stage(
         self, checkpoint: Checkpoint, state: State | None = None, history: History | None = None
@@ -127,12 +133,21 @@ class Checkpointer:
         (checkpoint, state, pieces), writer, began = self._staged, self._writer, perf_counter()
         if state is not None:
             checkpoint = replace(checkpoint, mcmc=replace(state, inner=None), sampler=encode(state.inner))
+        states = {
+            name: each if isinstance(each.inner, bytes) else replace(each, inner=encode(each.inner))
+            for name, each in checkpoint.states.items()
+        }
+        checkpoint = replace(checkpoint, states=states)
         first, position = self._world.lead(lambda: writer.prepare(checkpoint) if writer else (0, 0))
+        checksums = dict(self._checksums) if first else {}
         if first < checkpoint.samples.count:
-            self._put(
-                [(c, position + at, draws) for c, own in pieces.items() for at, draws in _tail(own, first)]
-            )
-        self._world.lead(self._seal)
+            new = [(c, position + at, draws) for c, own in pieces.items() for at, draws in _tail(own, first)]
+            for chain, _, draws in new:
+                checksums[chain] = zlib.crc32(draws, checksums.get(chain, 0))
+            self._put(new)
+        changed = {c: n for own in self._world.gather(checksums) for c, n in own.items()}
+        self._world.lead(lambda: writer.commit(changed) if writer else None)
+        self._checksums = checksums
         self._staged, cost = None, perf_counter() - began
         self._due = perf_counter() + max(COMMIT_INTERVAL, min(cost / COMMIT_SHARE, 30.0))
         self.seconds += cost
@@ -153,16 +168,9 @@ class Checkpointer:
                 assert self._writer
                 self._writer.put(*piece)
 
-    def _seal(self) -> None:
-        assert self._writer
-        self._writer.commit()
-        size = self._writer.ledger_size
-        if size and self._caught_up and (size > LEDGER_CAP or self.pace() < WORTH_KEEPING):
-            self._writer.forget()
-
-    def republish(self, checkpoint: Checkpoint) -> None:
+    def republish(self) -> None:
         """Rebuild the live file, so that a method that has just finished appears in its own group."""
-        self._world.lead(lambda: self._writer.resume(checkpoint) if self._writer else None)
+        self._world.lead(lambda: self._writer.publish("running", {}) if self._writer else None)
 
     def publish(self, status: str, pointwise: Pointwise) -> None:
         self._world.lead(lambda: self._writer.publish(status, pointwise) if self._writer else None)

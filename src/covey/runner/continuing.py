@@ -13,12 +13,16 @@ import numpy as np
 from covey.errors import InputError
 from covey.job.fingerprint import MODEL, changes, fingerprint
 from covey.job.job import Job
+from covey.job.own_files import recorded
+from covey.job.secrets import without_secrets
 from covey.job.settings import default_chains
 from covey.methods.mcmc.state import Settings
 from covey.problem.arrays import Mask
 from covey.problem.seams import Evaluator
+from covey.runner.bookkeeping import cap_raised
+from covey.simulators.signature import signature
 from covey.simulators.validation import unreproduced
-from covey.store.content import Checkpoint, Study
+from covey.store.content import Checkpoint, Cursor, Study
 from covey.version import __version__
 
 ADVICE = "Name another output, or use --overwrite to start again."
@@ -29,6 +33,7 @@ def describe(job: Job, modelled: Mask, ranks: int, old: Study | None) -> Study:
     provenance = {"covey_version": __version__, "python_version": platform.python_version()}
     provenance |= {f"{name}_version": version(name) for name in ("numpy", "scipy", "h5py")}
     provenance |= {"platform": platform.platform(terse=True), "ranks": str(ranks), "job_name": job.name}
+    provenance["job_files"] = recorded(job)
     provenance["created"] = (
         old.provenance["created"] if old else datetime.now(UTC).isoformat(timespec="seconds")
     )
@@ -38,8 +43,9 @@ def describe(job: Job, modelled: Mask, ranks: int, old: Study | None) -> Study:
     parameters, problem = job.parameters, job.problem
     columns = {experiment.name: tuple(experiment.table.columns) for experiment in job.experiments}
     return Study(
-        job.keys.title, job.text, seed, parameters.blocks, parameters.correlation, job.fixed,
+        job.keys.title, without_secrets(job.text), seed, parameters.blocks, parameters.correlation, job.fixed,
         problem.terms, modelled, problem.vectorized, columns, fingerprint(job), provenance,
+        tuple(signature(simulator, parameters.size, job.noise_names) for simulator in job.simulators),
     )  # fmt: skip
 
 
@@ -96,9 +102,12 @@ def settings_for(job: Job, seed: int, ranks: int, old: Settings | None, path: Pa
     return replace(old, target_ess=new.target_ess, max_evaluations=new.max_evaluations, plan=plan)
 
 
-def asks_for_more(checkpoint: Checkpoint, new: Settings) -> bool:
+def asks_for_more(job: Job, checkpoint: Checkpoint, new: Settings) -> bool:
     """Whether the chains have work to do under these settings."""
     old, state = checkpoint.settings, checkpoint.mcmc
+    uncapped = cap_raised(checkpoint, job.max_evaluations, "mcmc")
+    if checkpoint.cursors.get("mcmc", Cursor()).spent:
+        return uncapped
     if old is None or state is None or not state.done:
         return True
     if old.plan and new.plan:
@@ -108,5 +117,5 @@ def asks_for_more(checkpoint: Checkpoint, new: Settings) -> bool:
             new.target_ess > (state.diagnostics.least_ess if state.diagnostics else 0)
             and new.target_ess > old.target_ess
         )
-    relaxed = new.max_evaluations > old.max_evaluations or new.target_ess < old.target_ess
+    relaxed = uncapped or new.max_evaluations > old.max_evaluations or new.target_ess < old.target_ess
     return raised or (relaxed and bool(state.doubts))

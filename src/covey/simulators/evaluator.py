@@ -10,7 +10,8 @@ from covey.job.simulator import Simulator
 from covey.problem.account import FAILURES_KEPT, Account, Failure
 from covey.problem.arrays import Array, Indices, Matrix, Vector
 from covey.problem.posterior import Problem
-from covey.problem.seams import Runs, Status, join
+from covey.problem.seams import UNLIMITED, BudgetError, Runs, Status, join
+from covey.simulators.index import RunIndex
 
 Call = tuple[int, Matrix]  # a simulator, and the points that go into one call of its model
 
@@ -32,7 +33,8 @@ class Backend(Protocol):
 class Tally:
     """The runs of one task."""
 
-    def __init__(self) -> None:
+    def __init__(self, allowed: int = UNLIMITED) -> None:
+        self.allowed = allowed
         self.counts = [0] * len(Status)
         self.failures: deque[Failure] = deque(maxlen=FAILURES_KEPT)
         self.tried: deque[tuple[Vector, int]] = deque(maxlen=TRIED_BY_TASK)
@@ -52,13 +54,17 @@ class Tally:
 
 
 class TaskEvaluator:
-    """How points are grouped into calls depends on the job alone, as BLAS's bits depend on the batch."""
+    """How points are grouped into calls depends on the job alone, as BLAS's bits depend on the batch.
+
+    `known` has the runs that were stored when the method began. They are neither made again nor counted.
+    """
 
     def __init__(
         self,
         problem: Problem,
         simulators: Sequence[Simulator],
         backend: Backend,
+        known: RunIndex,
         width: int = 1,
         tally: Tally | None = None,
         remember: bool = False,
@@ -66,6 +72,7 @@ class TaskEvaluator:
         self._problem = problem
         self._simulators = simulators
         self._backend = backend
+        self._known, self._knows_any = known, bool(known)
         self._remember = remember
         self._memory: OrderedDict[tuple[int, bytes], Runs] = OrderedDict()
         self._direct = not remember and all(simulator.free for simulator in simulators)
@@ -78,10 +85,16 @@ class TaskEvaluator:
     def evaluations(self) -> int:
         return sum(self.tally.counts)
 
+    @property
+    def remaining(self) -> int:
+        return self.tally.allowed - sum(self.tally.counts)
+
     def remembering(self) -> "TaskEvaluator":
         if self._remember:
             return self
-        return TaskEvaluator(self._problem, self._simulators, self._backend, self.width, self.tally, True)
+        return TaskEvaluator(
+            self._problem, self._simulators, self._backend, self._known, self.width, self.tally, True
+        )
 
     def __call__(self, points: Matrix) -> Runs:
         return self._batch(points, singly=False)
@@ -90,7 +103,7 @@ class TaskEvaluator:
         return self._batch(points, singly=True)
 
     def one(self, point: Vector) -> Vector | None:
-        if not self._direct:
+        if not self._direct or self.remaining < 1 or (self._knows_any and self._known.has(point)):
             runs = self.singly(point[None])
             return runs.outputs[0] if runs.ok[0] else None
         parts = []
@@ -113,12 +126,16 @@ class TaskEvaluator:
         return f"{self._simulators[index].name}: {runs.message}"
 
     def _keys(self, index: int, points: Matrix) -> list[tuple[int, bytes]] | None:
-        """What this simulator would see at each point, if its runs are remembered."""
-        simulator = self._simulators[index]
-        if simulator.free and not self._remember:
+        """What this simulator would read at each point, if its runs are remembered or any is known."""
+        remembered = self._remember or not self._simulators[index].free
+        if not (remembered or self._knows_any):
             return None
-        seen = simulator.sees(points.shape[1])
-        return [(index, row.tobytes()) for row in points[:, seen & self._problem.modelled] + 0.0]
+        keys = [(index, self._known.key(index, point)) for point in points]
+        for key in keys:
+            # An error, a timeout or a crash may have had a cause that has passed.
+            if (runs := self._known.get(*key)) and runs.status[0] <= Status.NAN:
+                self._memory[key], remembered = runs, True
+        return keys if remembered else None
 
     def _calls(self, index: int, points: Matrix, singly: bool) -> list[Call]:
         simulator, size = self._simulators[index], 1
@@ -168,6 +185,8 @@ class TaskEvaluator:
             own = self._calls(index, points if keys is None else points[new], singly)
             plans.append((keys, new, slice(len(calls), len(calls) + len(own))))
             calls += own
+        if ran.sum() > self.remaining:
+            raise BudgetError
         results = [Runs(r.outputs, r.status, r.message) for r in self._backend.run(calls)] if calls else []
         parts, sources = [], []
         for keys, new, span in plans:

@@ -9,7 +9,7 @@ import numpy as np
 from covey.errors import InputError
 from covey.job.job import Job
 from covey.problem.arrays import Mask, Matrix, Vector
-from covey.problem.noise import Term
+from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator, Runs, Status, stream
 

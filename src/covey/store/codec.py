@@ -33,6 +33,10 @@ def encode(value: Any) -> bytes:
             return {"dict": {key: tree(member) for key, member in item.items()}}
         if isinstance(item, bytes):
             return {"bytes": len(item), "at": blob(item)}
+        if isinstance(item, np.ndarray) and item.dtype.kind in "OUT":
+            texts = item.ravel().tolist()
+            if all(isinstance(text, str) for text in texts):
+                return {"texts": texts, "shape": item.shape}
         if isinstance(item, np.ndarray) and item.dtype.kind in "biuf":
             # The memory order is kept, because BLAS gives other bits for a transposed layout.
             order = "F" if item.flags.f_contiguous and not item.flags.c_contiguous else "C"
@@ -60,6 +64,8 @@ def decode(data: bytes) -> Any:
             return {key: build(member) for key, member in node["dict"].items()}
         if "bytes" in node:
             return data[start + node["at"] : start + node["at"] + node["bytes"]]
+        if "texts" in node:
+            return np.array(node["texts"], str).reshape(node["shape"])
         if "array" in node:
             flat = np.frombuffer(data, node["array"], prod(node["shape"]), start + node["at"])
             return flat.copy().reshape(node["shape"], order=node["order"])

@@ -10,14 +10,16 @@ from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.mcmc.failures import Cut
 from covey.methods.mcmc.history import Samples
 from covey.methods.mcmc.state import Settings, State
-from covey.methods.protocol import MethodState
+from covey.methods.protocol import SPENT, MethodState
 from covey.problem.account import Account
 from covey.problem.arrays import Array, Mask, Matrix, Vector, record
-from covey.problem.noise import Term
+from covey.problem.likelihoods import Term
 from covey.problem.parameters import Parameter, Parameters
 from covey.problem.posterior import Problem
+from covey.simulators.signature import Signature
+from covey.store.frames import StoredRuns
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Tables = Mapping[str, Mapping[str, Any]]  # by experiment, then by column
 Pointwise = Mapping[str, list[Array]]  # by group, for each term, (chain, draw, observation)
@@ -39,6 +41,10 @@ class Study:
     columns: dict[str, tuple[str, ...]]  # by experiment, in the table's order
     fingerprint: dict[str, str]  # each part of the posterior, by its key in the job
     provenance: dict[str, str]
+    simulators: tuple[Signature, ...] = ()
+    data_files: dict[str, str] = field(default_factory=dict)  # a digest of each that the models read
+    units: dict[str, dict[str, str]] = field(default_factory=dict)  # by experiment, then by column
+    plot_against: dict[str, str] = field(default_factory=dict)  # a column, by experiment
 
     @cached_property
     def problem(self) -> Problem:
@@ -51,9 +57,20 @@ class Cost:
     seconds: float = 0.0  # wall time
 
 
+@record(name="cursor")
+class Cursor:
+    """Where a method stands in the store of runs, whose blocks name their method and its step."""
+
+    steps: int = 0  # that have been counted. Runs of later ones are replayed, and counted then.
+    began: int = 0  # the step at which it last began. Its runs before that cost nothing.
+    remaining: int = 0  # runs under the job's cap, after its last step
+    spent: bool = False  # whether the cap ended its last step
+    options: bytes = b""  # its table in the job, encoded
+
+
 @record
 class Checkpoint:
-    """Everything needed to go on, but for the kept draws and the ledger."""
+    """Everything needed to go on, but for the kept draws and the stored runs."""
 
     probe: Vector  # a point at which the model was checked
     probe_outputs: Vector
@@ -68,6 +85,15 @@ class Checkpoint:
     samples: Samples = field(default_factory=Samples)
     cut: Cut | None = None  # if any of the chains' runs failed
     states: dict[str, MethodState] = field(default_factory=dict)  # of the other methods, `inner` encoded
+    cursors: dict[str, Cursor] = field(default_factory=dict)
+    cap: int | None = None  # the job's `max_evaluations`
+    rechecks: int = 0  # those of `check_evaluations` that were made on continuing
+    reused: dict[str, int] = field(default_factory=dict)  # runs taken from other results, by their digests
+
+    @property
+    def evaluations(self) -> int:
+        """Of all methods and checks."""
+        return self.check_evaluations + sum(cost.account.evaluations for cost in self.costs.values())
 
     @property
     def doubts(self) -> list[str]:
@@ -77,7 +103,30 @@ class Checkpoint:
             found += [f"{name}: {doubt}" for name, state in self.states.items() for doubt in state.doubts]
         if self.mcmc and not self.mcmc.done and not self.method:
             found.append('mcmc: The chains were stopped early. Put "mcmc" in the methods to continue them.')
+        if not self.mcmc and self.cursors.get("mcmc", Cursor()).spent:
+            found.append(f"mcmc: {SPENT}")
         return found + [f"mcmc: {doubt}" for doubt in (self.mcmc.doubts if self.mcmc else ())]
+
+
+@record(name="header")
+class Header:
+    """What changes only when the file is built anew."""
+
+    status: str
+    writer: str
+    study: Study
+    tables: Tables
+    checksums: dict[str, int] = field(default_factory=dict)  # of the public arrays of numbers, by path
+
+
+@record(name="commit")
+class Commit:
+    number: int
+    checkpoint: bytes  # encoded
+    first: int = 0  # the place of the first draw
+    checksums: tuple[int, ...] = ()  # of each chain's draws
+    stored: int = 0  # bytes of runs
+    dropped: int = 0  # calls that did not fit
 
 
 @dataclass(frozen=True)
@@ -91,3 +140,4 @@ class Contents:
     tables: Tables
     draws: Array  # (parameter + 1, chain, draw); lp comes last
     pointwise: Pointwise
+    runs: StoredRuns

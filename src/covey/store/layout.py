@@ -40,6 +40,10 @@ class Group:
     coords: dict[str, Any] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return self.coords | {name: variable.data for name, variable in self.variables.items()}
+
 
 def variable_name(experiment: str, column: str) -> str:
     """HDF5 keeps the slash for paths, so a column's is written as %2F."""
@@ -182,4 +186,5 @@ def method_groups(study: Study, checkpoint: Checkpoint, covariance: Matrix | Non
 def root_group(study: Study, checkpoint: Checkpoint, status: str, writer: str) -> Group:
     attrs = {"format_version": FORMAT_VERSION, "status": status, "writer": writer, "title": study.title}
     attrs |= {"seed": study.seed, "check_evaluations": checkpoint.check_evaluations, "job": study.job_text}
+    attrs |= {"evaluations": checkpoint.evaluations, "reused_runs": sum(checkpoint.reused.values())}
     return Group(attrs=attrs | study.provenance)

@@ -32,7 +32,8 @@ class Skeleton(io.RawIOBase):
         self.writes: list[tuple[int, bytes]] = []
         self.offsets: dict[str, int] = {}
         self.size = self._position = 0
-        with h5py.File(self, "w", libver=("earliest", "v108"), track_order=True) as file:
+        # From HDF5 1.8 on, all metadata has checksums. Later formats mark a file that was killed as in use.
+        with h5py.File(self, "w", libver=("v108", "v108"), track_order=True) as file:
             for name, group in groups.items():
                 self._fill(file.create_group(name, track_order=True) if name else file, group)
 

@@ -5,11 +5,12 @@ two checkpoint slots, then the counter that commits them. To grow or to finish, 
 beside it and renamed into place.
 """
 
+import itertools
+import logging
 import os
 import shutil
-import struct
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -21,15 +22,17 @@ import numpy as np
 
 from covey.methods.mcmc.pooling import Moments
 from covey.problem.arrays import Matrix
-from covey.simulators.ledger import FRAME
+from covey.simulators.recording import RunBlock
 from covey.store import disk, layout
 from covey.store.codec import encode
-from covey.store.content import Checkpoint, Pointwise, Study, Tables
+from covey.store.content import Checkpoint, Commit, Header, Pointwise, Study, Tables
+from covey.store.frames import framed
 from covey.store.layout import Group, Space, Variable
-from covey.store.reader import SLOT, Reader
+from covey.store.reader import COUNTER, Reader
 from covey.store.skeleton import Skeleton
 
-COUNTER = struct.Struct("<q")
+MOST_STORED = 32 << 30  # bytes of runs
+log = logging.getLogger("covey")
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,31 @@ class Room:
     chains: int = 0
     draws: int = 0
     slot: int = 1 << 18  # bytes
-    ledger: int = 1 << 18
+    runs: int = 1 << 18
 
 
-def _slot(body: bytes, number: int, first: int) -> bytes:
-    return SLOT.pack(number, zlib.crc32(body), len(body), first) + body
+def _slot_size(body: bytes, checkpoint: Checkpoint) -> int:
+    """At least that of its commit's frame."""
+    return len(body) + 400 + 11 * (checkpoint.settings.chains if checkpoint.settings else 0)
+
+
+def _checksums(groups: Mapping[str, Group]) -> dict[str, int]:
+    arrays = {f"{path}/{name}": data for path, group in groups.items() for name, data in group.arrays.items()}
+    return {
+        path: zlib.crc32(np.ascontiguousarray(data))
+        for path, data in arrays.items()
+        if not isinstance(data, Space) and data.dtype.kind in "biuf"
+    }
+
+
+def _back_up(path: Path) -> None:
+    """The latest backup is FILE.bak. Earlier ones are numbered from the oldest, and never removed."""
+    latest = path.with_name(f"{path.name}.bak")
+    if os.path.lexists(latest):
+        numbered = (path.with_name(f"{latest.name}.{number}") for number in itertools.count(1))
+        disk.replace(latest, next(name for name in numbered if not os.path.lexists(name)))
+    disk.replace(path, latest)
+    log.info("The earlier result is kept as %s.", latest.name)
 
 
 class Writer:
@@ -53,21 +76,24 @@ class Writer:
         self._descriptor = -1
         self._offsets: dict[str, int] = {}
         self._room = Room()
-        self._commits = self._first = self._ledger_end = 0
+        self._commits = self._first = self._stored = self._dropped = 0
+        self._checksums: tuple[int, ...] = ()  # of each chain's committed draws
         self._synced = monotonic()
         self._committed: Checkpoint
         self._prepared: tuple[Checkpoint, bytes]
 
-    def create(self, checkpoint: Checkpoint) -> None:
-        """Begin a new file. Whatever was there becomes the backup."""
-        self._build(checkpoint, None, "running", {}, self._room)
+    def create(self, checkpoint: Checkpoint, blocks: Iterable[RunBlock]) -> None:
+        """Begin a new file, with these runs in it. Whatever was there becomes the backup."""
+        self._build(checkpoint, None, "running", {}, self._room, blocks)
 
-    def resume(self, checkpoint: Checkpoint) -> None:
-        """Make the file live again. The checkpoint's draws must be the committed ones."""
-        self._rebuild(checkpoint, "running", {}, self._room)
+    def resume(self, checkpoint: Checkpoint, blocks: Iterable[RunBlock]) -> None:
+        """Make the file live again, and add these runs. The checkpoint's draws must be the committed ones."""
+        with Reader(self.path) as old:
+            self._stored, self._dropped = old.runs.size(), old.runs.dropped
+            self._build(checkpoint, old, "running", {}, self._room, blocks)
 
     def publish(self, status: str, pointwise: Pointwise) -> None:
-        """Move the committed draws to /posterior."""
+        """Write the public groups anew. Unless it is still running, the draws move to /posterior."""
         self._rebuild(self._committed, status, pointwise, self._room)
 
     def close(self) -> None:
@@ -92,8 +118,8 @@ class Writer:
             room = replace(
                 room, chains=checkpoint.settings.chains, draws=max(needed, min(planned, 8 * needed))
             )
-        if SLOT.size + len(body) > room.slot:
-            room = replace(room, slot=SLOT.size + 2 * len(body))
+        if (slot := _slot_size(body, checkpoint)) > room.slot:
+            room = replace(room, slot=2 * slot)
         if room != self._room:
             self._rebuild(self._committed, "running", {}, room)
         done = self._committed.samples.count if self._same_draws(checkpoint) else 0
@@ -104,55 +130,58 @@ class Writer:
             offset = 8 * self._width * (chain * self._room.draws + position)
             disk.write(self._descriptor, self._offsets["checkpoint/draws"] + offset, draws)
 
-    def commit(self) -> None:
-        """Commit the checkpoint that was prepared. Its draws must have been written."""
+    def commit(self, checksums: Mapping[int, int]) -> None:
+        """Commit the checkpoint that was prepared. Its draws must be written, with any new checksums here."""
         (checkpoint, body), number = self._prepared, self._commits + 1
         first = self._first_of(checkpoint)
-        with disk.writing(self.path):
-            offset = self._offsets["checkpoint/slots"] + number % 2 * self._room.slot
-            disk.write(self._descriptor, offset, _slot(body, number, first))
-            disk.sync(self._descriptor)
-            disk.write(self._descriptor, self._offsets["checkpoint/commit"], COUNTER.pack(number))
-            self._commits, self._first, self._committed = number, first, checkpoint
-            disk.sync(self._descriptor)
-
-    @property
-    def ledger_size(self) -> int:
-        return self._ledger_end
-
-    def record(self, entries: Sequence[bytes]) -> None:
-        """Add to the ledger. A kill cannot lose it; a power cut can lose the last second."""
-        data = b"".join(entries)
-        if self._ledger_end + len(data) + FRAME.size > self._room.ledger:
-            room = replace(self._room, ledger=2 * self._room.ledger + 2 * len(data))
-            self._rebuild(self._committed, "running", {}, room)
+        sums = tuple(checksums[chain] for chain in range(len(checksums))) or self._checksums
+        slot = framed(Commit(number, body, first, sums, self._stored, self._dropped))
         with disk.writing(self.path):
             disk.write(
-                self._descriptor,
-                self._offsets["checkpoint/ledger"] + self._ledger_end,
-                data + bytes(FRAME.size),
+                self._descriptor, self._offsets["checkpoint/slots"] + number % 2 * self._room.slot, slot
             )
-            self._ledger_end += len(data)
+            disk.sync(self._descriptor)
+            disk.write(self._descriptor, self._offsets["checkpoint/commit"], COUNTER.pack(number, number))
+            self._commits, self._first, self._committed = number, first, checkpoint
+            self._checksums = sums
+            disk.sync(self._descriptor)
+
+    def record(self, blocks: Sequence[RunBlock]) -> None:
+        """Add to the store of runs. A kill cannot lose them; a power cut can lose the last second."""
+        data = b"".join(map(framed, blocks))
+        if (needed := self._stored + len(data)) > MOST_STORED:
+            if not self._dropped:
+                log.warning("%s holds %d GiB of runs. No more will be kept.", self.path, MOST_STORED >> 30)
+            self._dropped += sum(len(block.status) for block in blocks)
+            return
+        if needed > self._room.runs:
+            room = replace(self._room, runs=min(2 * needed, MOST_STORED))
+            self._rebuild(self._committed, "running", {}, room)
+        with disk.writing(self.path):
+            disk.write(self._descriptor, self._offsets["checkpoint/runs"] + self._stored, data)
+            self._stored = needed
             if monotonic() > self._synced + 1:
                 disk.sync(self._descriptor)
                 self._synced = monotonic()
-
-    def forget(self) -> None:
-        """Empty the ledger, once a commit has made it unnecessary."""
-        self._ledger_end = 0
-        self.record([])
 
     def _rebuild(self, checkpoint: Checkpoint, status: str, pointwise: Pointwise, least: Room) -> None:
         with Reader(self.path) as old:
             self._build(checkpoint, old, status, pointwise, least)
 
     def _build(
-        self, checkpoint: Checkpoint, old: Reader | None, status: str, pointwise: Pointwise, least: Room
+        self,
+        checkpoint: Checkpoint,
+        old: Reader | None,
+        status: str,
+        pointwise: Pointwise,
+        least: Room,
+        blocks: Iterable[RunBlock] = (),
     ) -> None:
-        study, live = self._study, status == "running"
-        slot, ledger = _slot(encode(checkpoint), 0, 0), sum(map(len, old.ledger())) if old else 0
+        """`blocks` are gone through twice, so that they need not all be in memory."""
+        stored = self._stored + sum(len(framed(block)) for block in blocks)
+        study, live, body = self._study, status == "running", encode(checkpoint)
         chains, count = (old.chains, old.count) if old else (0, 0)
-        room = Room(0, 0, len(slot), ledger + FRAME.size)
+        room = Room(0, 0, _slot_size(body, checkpoint), max(stored, 1))
         groups = {"": layout.root_group(study, checkpoint, status, self._writer)}
         covariance = None
         if live:
@@ -160,7 +189,7 @@ class Writer:
                 max(least.chains, chains),
                 max(least.draws, count),
                 max(least.slot, 2 * room.slot),
-                max(least.ledger, room.ledger),
+                max(least.runs, room.runs),
             )
         elif old and count:
             groups |= layout.draw_groups(study.problem.parameters, chains, count)
@@ -168,31 +197,32 @@ class Writer:
             covariance = reduce(add, map(Moments.of, slabs)).covariance
         groups |= layout.method_groups(study, checkpoint, covariance)
         groups |= layout.data_groups(study, self._tables, pointwise)
-        groups["checkpoint"] = self._checkpoint_group(room, slots=2 if live else 1)
+        header = Header(status, self._writer, study, self._tables, _checksums(groups))
+        groups["checkpoint"] = self._checkpoint_group(header, room, slots=2 if live else 1)
         skeleton = Skeleton(groups)
         with disk.writing(self.path), self._replacement(backup=old is None) as descriptor:
             disk.reserve(descriptor, skeleton.size)
             offsets = skeleton.offsets
-            for offset, data in [
-                *skeleton.writes,
-                (offsets["checkpoint/slots"], slot),
-            ]:
+            for offset, data in skeleton.writes:
                 disk.write(descriptor, offset, data)
+            checksums = self._copy_draws(old, descriptor, offsets, room.draws) if old else ()
             if old:
-                self._copy_draws(old, descriptor, offsets, room.draws)
-                offset = offsets["checkpoint/ledger"]
-                for entry in old.ledger():
-                    disk.write(descriptor, offset, entry)
-                    offset += len(entry)
+                disk.write(descriptor, offsets["checkpoint/runs"], old.runs.data[: self._stored])
+            offset = offsets["checkpoint/runs"] + self._stored
+            for frame in map(framed, blocks):
+                disk.write(descriptor, offset, frame)
+                offset += len(frame)
+            commit = Commit(0, body, 0, checksums, stored, self._dropped)
+            disk.write(descriptor, offsets["checkpoint/slots"], framed(commit))
         self._offsets, self._room, self._committed = offsets, room, checkpoint
-        self._commits, self._first, self._ledger_end = 0, 0, ledger
+        self._commits, self._first, self._checksums, self._stored = 0, 0, checksums, stored
 
-    def _checkpoint_group(self, room: Room, slots: int) -> Group:
+    def _checkpoint_group(self, header: Header, room: Room, slots: int) -> Group:
         variables = {
-            "study": Variable(("study_byte",), np.frombuffer(encode(self._study), np.uint8)),
-            "commit": Variable(("one",), Space((1,), "<i8")),
+            "header": Variable(("header_byte",), np.frombuffer(framed(header), np.uint8)),
+            "commit": Variable(("one",), Space((1,), "<u8")),
             "slots": Variable(("slot", "slot_byte"), Space((slots, room.slot), "u1")),
-            "ledger": Variable(("ledger_byte",), Space((room.ledger,), "u1")),
+            "runs": Variable(("run_byte",), Space((room.runs,), "u1")),
         }
         if room.draws:
             variables["draws"] = Variable(
@@ -200,15 +230,20 @@ class Writer:
             )
         return Group(variables)
 
-    def _copy_draws(self, old: Reader, descriptor: int, offsets: Mapping[str, int], live_room: int) -> None:
-        whole = {"checkpoint/draws": slice(None)}
+    def _copy_draws(
+        self, old: Reader, descriptor: int, offsets: Mapping[str, int], live_room: int
+    ) -> tuple[int, ...]:
+        """Returns each chain's checksum."""
+        whole, checksums = {"checkpoint/draws": slice(None)}, [0] * old.chains
         targets = whole if live_room else layout.draw_variables(self._study.problem.parameters)
         for chain in range(old.chains):
             for first, slab in old.slabs(chain):
+                checksums[chain] = zlib.crc32(slab, checksums[chain])
                 for path, columns in targets.items():
                     part = np.ascontiguousarray(slab[:, columns])
                     place = chain * (live_room or old.count) + first
                     disk.write(descriptor, offsets[path] + place * (part.nbytes // len(part)), part)
+        return tuple(checksums)
 
     @contextmanager
     def _replacement(self, backup: bool) -> Iterator[int]:
@@ -220,7 +255,7 @@ class Writer:
             disk.sync(descriptor)
             if self.path.exists():
                 if backup:
-                    disk.replace(self.path, self.path.with_name(self.path.name + ".bak"))
+                    _back_up(self.path)
                 else:
                     shutil.copymode(self.path, partial)
             disk.replace(partial, self.path)

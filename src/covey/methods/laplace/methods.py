@@ -33,5 +33,5 @@ def _sqp_runs(problem: Problem, options: Any) -> tuple[int, int]:
     return 2 * stencil + hessian, 80 * stencil + 4 * hessian
 
 
-VBAYES = Method("vbayes", "VBayes", _vbayes, _vbayes_runs)
-SQP = Method("sqp", "SQP", _sqp, _sqp_runs)
+VBAYES = Method("vbayes", "VBayes", _vbayes, _vbayes_runs, always_share=True)
+SQP = Method("sqp", "SQP", _sqp, _sqp_runs, always_share=True)
