@@ -64,12 +64,29 @@ def parser() -> argparse.ArgumentParser:
     report.add_argument(
         "--annotate", action="store_true", help="mark findings and the start's fit in the fits"
     )
-    predict = command("predict", "credible and predictive bands at new inputs", "FILE")
+    predict = command("predict", "bands for any output of the model, at any inputs", "FILE")
     predict.add_argument("--job", required=True, type=Path, help="supplies the model, and must match FILE")
     predict.add_argument("--experiment", metavar="NAME", help="may be left out if there is only one")
-    predict.add_argument("--inputs", metavar="TABLE", required=True, type=Path, help="the new rows")
+    predict.add_argument("--inputs", metavar="TABLE", type=Path, help="default: the experiment's own rows")
+    predict.add_argument(
+        "--columns", metavar="NAME", nargs="+", action="extend", help="outputs; default: the observed ones"
+    )
     predict.add_argument("-o", "--output", metavar="OUT.csv", type=Path, help="default: standard output")
-    predict.add_argument("--draws", type=int, help="how many posterior draws to run the model at")
+    predict.add_argument("--draws", type=int, help="how many posterior draws the bands rest on")
+    predict.add_argument("--exact", action="store_true", help="run the model at every draw, however slow")
+    export = command("export", "write draws as a table, or as folders that are ready to run", "FILE")
+    which = export.add_mutually_exclusive_group()
+    which.add_argument("--draws", metavar="N", type=int, help="default: all, or 4,000 from a Gaussian")
+    which.add_argument("--best", action="store_true", help="the one point of highest posterior density")
+    export.add_argument("-o", "--output", metavar="OUT.csv", type=Path, help="default: standard output")
+    export.add_argument("--decks", metavar="DIR", type=Path, help="write a program's folder for each point")
+    export.add_argument("--job", type=Path, help="supplies the templates and files for --decks")
+    for sub in (predict, export):
+        sub.add_argument(
+            "--constant", metavar="NAME=VALUE", action="append", default=[], help="a constant's new value"
+        )
+    for sub in (run, check):
+        sub.add_argument("--keep", metavar="DIR", type=Path, help="keep the folder of each run of a program")
     does = "in an sbatch script: run a command, and requeue the job if the run stopped and saved"
     requeue = commands.add_parser("requeue", help=does, description=f"{does[0].upper()}{does[1:]}.")
     requeue.add_argument("--most", metavar="N", type=int, default=50, help="requeues of one job; default 50")
@@ -80,7 +97,7 @@ def parser() -> argparse.ArgumentParser:
     requeue.add_argument(
         "words", metavar="COMMAND", nargs=argparse.REMAINDER, help="as in: srun covey run JOB"
     )
-    for sub in (run, check, predict):
+    for sub in (run, check, predict, export):
         sub.add_argument(
             "--set", metavar="KEY=VALUE", action="append", default=[], help="override one key of the job"
         )
