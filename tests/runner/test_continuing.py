@@ -10,7 +10,7 @@ import pytest
 from support import decay_job
 
 import covey
-from covey.store import disk
+from covey.store import lock
 
 
 @pytest.fixture
@@ -168,8 +168,7 @@ def test_a_file_that_cannot_be_continued_is_never_overwritten_unasked(done, kind
 
 def test_a_second_writer_is_refused(done, monkeypatch):
     job, out, _ = done
-    monkeypatch.setattr(disk, "LOCK_PATIENCE", 0.0)
-    with disk.locked(out), pytest.raises(covey.InputError, match="another run"):
+    with lock.owned(out), pytest.raises(covey.InputError, match="another run"):
         covey.run(job, out, overwrite=True)
 
 

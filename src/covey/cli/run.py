@@ -1,12 +1,12 @@
 """`covey run`."""
 
-import os
 import sys
 from argparse import Namespace
 from pathlib import Path
 
 from covey.cli.streams import prints_to_stderr
 from covey.cluster.launcher import launched
+from covey.cluster.slurm import restarts
 from covey.errors import InputError
 from covey.parallel.launch import join_launcher, load, relaunch
 from covey.parallel.leaving import leave
@@ -27,18 +27,19 @@ def main(arguments: Namespace) -> int:
     from covey.cli.jobs import job_of
     from covey.cli.progress import progress
     from covey.parallel.communicator import Communicator
+    from covey.runner.continuing import begun_by_this_job
     from covey.runner.session import Options, execute
 
     world, output = Communicator(comm, stop), arguments.output or Path(arguments.job.stem + ".h5")
     output = output.absolute()  # a model may change the current folder
-    if os.environ.get("SLURM_RESTART_COUNT", "0") != "0":  # or a requeued job would never get to its end
-        arguments.overwrite = False
     with prints_to_stderr(), progress(world.rank == 0) as watch:
         with world.together():
             if arguments.ranks not in (None, world.size):
                 raise InputError(
                     f"-n {arguments.ranks}: a launcher has already started {world.size}. Leave out -n."
                 )
+            if arguments.overwrite and world.lead(lambda: restarts() and begun_by_this_job(output)):
+                arguments.overwrite = False  # or a requeued job would never get to its end
             with stop.interruptible():
                 world.check()
                 job = job_of(arguments)

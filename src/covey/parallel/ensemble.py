@@ -1,6 +1,10 @@
 """The ranks as an Ensemble: tasks go to ranks in turn, and their runs to whoever can make them."""
 
+import math
+import pickle
+import sys
 import threading
+import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -9,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from covey.cluster.cores import job_cpus
+from covey.cluster.launcher import local_rank
 from covey.job.job import Job
 from covey.job.neighbours import claim
 from covey.parallel.communicator import Communicator
@@ -24,9 +30,22 @@ from covey.simulators.recording import Recorder, RunBlock
 
 MOST_THREADS = 512
 # A call goes through the shared queue once it takes this many seconds:
-SHARE_WITH_IDLE_RANKS = 1e-3  # where some rank has no task of its own
-SHARE_WITH_BUSY_RANKS = 0.05  # where all have, to even out the load
+SHARE_WITH_IDLE_RANKS = 7e-4  # where the tasks alone would leave the ranks idle a fifth of the time
+SHARE_WITH_BUSY_RANKS = 0.05  # elsewhere, to even out the load
 SHARE_ALONE = 2.0  # in a lone process, whose main thread then stays free to stop
+SWITCH_SECONDS = 2e-4  # for which a model in Python may keep a rank's messages waiting
+
+
+def _has_room(job: Job) -> bool:
+    """Whether this rank makes runs. Where a node's cores are too few for all its ranks, the first do."""
+    if not all(simulator.cores for simulator in job.simulators):
+        return True
+    return local_rank() < max(1, len(job_cpus()) // min(each.cores or 1 for each in job.simulators))
+
+
+def _in_order(shares: Sequence[dict[int, Value]]) -> list[Value]:
+    merged = {index: value for share in shares for index, value in share.items()}
+    return [merged[index] for index in range(len(merged))]
 
 
 class RankEnsemble:
@@ -39,7 +58,11 @@ class RankEnsemble:
         self, job: Job, world: Communicator, pool: Pool | None = None, failures: Path | None = None
     ) -> None:
         self._job, self._world, self._pool, self._failures = job, world, pool, failures
-        self._dask = world.lead(lambda: pool is not None)
+        ranks = [rank for rank, room in enumerate(world.collect(_has_room(job))) if room]
+        self._dask, self._width, self._name = world.lead(
+            lambda: (pool is not None, len(ranks), uuid.uuid4().hex)
+        )
+        self._crowded = self._width < world.size
         claim(job.neighbours)  # another job may have been loaded since
         self.problem = job.problem
         self.size = world.size
@@ -50,16 +73,17 @@ class RankEnsemble:
         self.limit = UNLIMITED  # of the account's runs
         self.recorder = Recorder(job.simulators)
         self._known = self._replay = RunIndex(job.simulators, job.problem.modelled)
-        self._scheduler = Scheduler(world, pool, self.recorder, self._store) if world.rank == 0 else None
+        self._scheduler = (
+            Scheduler(world, ranks, pool, self.recorder, self._store) if world.rank == 0 else None
+        )
         self._worker = Worker(world, lambda: self._models)
         self._shared = SharedBackend(world, self._replay)
         self._local: LocalBackend | None = None
-        self._width = world.size
         world.post.handlers["runs"] = lambda blocks: self.record(blocks)
 
     @cached_property
     def _models(self) -> list[Model]:
-        return [build_model(simulator, self._failures) for simulator in self._job.simulators]
+        return [build_model(simulator, self._failures, job=self._name) for simulator in self._job.simulators]
 
     @property
     def evaluations(self) -> int:
@@ -98,11 +122,11 @@ class RankEnsemble:
         world.check()
 
     def _sharing(self, tasks: int) -> bool:
-        if self._dask:
+        if self._dask or self._crowded:
             return True
         if self.size == 1:
             return self.pace > SHARE_ALONE
-        idle_ranks = tasks < self.size
+        idle_ranks = tasks <= 0.8 * self.size * math.ceil(tasks / self.size) or tasks < self.size
         return self.always_share or self.pace > (
             SHARE_WITH_IDLE_RANKS if idle_ranks else SHARE_WITH_BUSY_RANKS
         )
@@ -127,30 +151,33 @@ class RankEnsemble:
         own = [index for index in range(len(items)) if self.holds(index)]
         if own:
             (self._in_threads if sharing else self._in_turn)(perform, own)
-        local, self._local = self._local, None
-        gathered = self._world.gather((done, (local.calls, local.seconds) if local else (0, 0.0)))
-        self._time([timing for _, timing in gathered], sharing)
-        results = [gathered[index % self.size][0][index] for index in range(len(items))]
-        self.account = merge([self.account, *(account for _, account in results)])
-        if any(value is BudgetError for value, _ in results):
+        values = self._gather(done)
+        if any(value is BudgetError for value in values):
             raise BudgetError
-        return [value for value, _ in results]
+        return values
 
-    def _time(self, timings: list[tuple[int, float]], sharing: bool) -> None:
-        if sharing:
-            *timing, self._width = self._world.lead(self._scheduled)
-            timings = [(int(timing[0]), timing[1])]
-        if calls := sum(count for count, _ in timings):
-            self.pace = sum(seconds for _, seconds in timings) / calls
-
-    def _scheduled(self) -> tuple[int, float, int]:
-        assert self._scheduler
-        timing, self._scheduler.calls, self._scheduler.seconds = (
-            (self._scheduler.calls, self._scheduler.seconds),
-            0,
-            0.0,
+    def _gather(self, done: dict[int, tuple[Any, Account]]) -> list[Any]:
+        """Every rank gets the tasks' values, but only the sum of their accounts and timings."""
+        local, self._local = self._local, None
+        values = pickle.dumps({index: value for index, (value, _) in done.items()}, pickle.HIGHEST_PROTOCOL)
+        accounts = {index: account for index, (_, account) in done.items()}
+        reports = self._world.collect(
+            (values, accounts, local.calls, local.seconds) if local else (values, accounts, 0, 0.0)
         )
-        return *timing, self._pool.width if self._pool else self.size
+
+        def combine() -> tuple[list[bytes], Account, float, int]:
+            scheduler = self._scheduler
+            assert scheduler
+            values, accounts, calls, seconds = zip(*reports, strict=True)
+            count, total = scheduler.calls + sum(calls), scheduler.seconds + sum(seconds)
+            scheduler.calls, scheduler.seconds = 0, 0.0
+            account = merge([Account(), *_in_order(accounts)])
+            parts = [part for part, own in zip(values, accounts, strict=True) if own]
+            return parts, account, total / count if count else self.pace, scheduler.width
+
+        parts, account, self.pace, self._width = self._world.lead(combine)
+        self.account = merge([self.account, account])
+        return _in_order([pickle.loads(part) for part in parts])
 
     def _in_turn(self, perform: Callable[[Backend, int], None], indices: list[int]) -> None:
         self._local = backend = LocalBackend(
@@ -182,7 +209,12 @@ class RankEnsemble:
 
         for _ in indices[:MOST_THREADS]:
             threading.Thread(target=serve, name="covey-task", daemon=True).start()
-        world.post.wait(lambda: len(ended) == len(indices) or bool(faults) or world.halted)
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(SWITCH_SECONDS if world.size > 1 else usual)
+        try:
+            world.post.wait(lambda: len(ended) == len(indices) or bool(faults) or world.halted)
+        finally:
+            sys.setswitchinterval(usual)
         world.check()
         if faults:
             raise faults[0]

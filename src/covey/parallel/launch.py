@@ -17,7 +17,6 @@ from typing import Any, NoReturn
 
 from covey.cluster.cores import job_cpus
 from covey.cluster.environment import OPEN_MPI_DEFAULTS
-from covey.cluster.environment import THREAD_VARIABLES as THREAD_VARIABLES
 from covey.cluster.launcher import SIZE_VARIABLES, first_number, launched, launcher_name, launcher_rank
 from covey.errors import InputError
 from covey.parallel.signals import SIGNALS

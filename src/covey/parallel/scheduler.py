@@ -5,6 +5,7 @@ and answers a request when its last call ends. No task waits for another's runs.
 """
 
 import itertools
+import math
 import queue
 import threading
 from collections import deque
@@ -25,18 +26,23 @@ from covey.simulators.index import RunIndex
 from covey.simulators.local import single
 from covey.simulators.model import Model
 from covey.simulators.recording import Recorder
+from covey.simulators.timing import TimedRuns, timed
 
-BATCH_SECONDS = 0.05  # quick calls travel together, up to about this much work
+# Quick calls travel together: about this many seconds of them, or more where rank 0 could not keep up.
+BATCH_SECONDS, LONGEST_BATCH = 0.05, 1.0
+MESSAGE_SECONDS, TASK_SECONDS = 3e-4, 4e-3  # what one batch costs rank 0, through MPI and through Dask
 MODEL_STACK = 256 << 20  # bytes; Fortran keeps its arrays there
 
 
 class Pool(Protocol):
     """Workers other than the ranks."""
 
+    backlog: int  # tasks that are yet to be submitted
+
     @property
     def width(self) -> int: ...
 
-    def submit(self, experiment: int, batches: list[Matrix]) -> Future[list[Runs]]: ...
+    def submit(self, experiment: int, batches: list[Matrix]) -> Future[TimedRuns]: ...
 
 
 @dataclass
@@ -53,7 +59,6 @@ class Batch:
 
     places: list[tuple[Request, int]]
     calls: list[Call]
-    began: float
     rank: int | None  # None under Dask
 
 
@@ -61,12 +66,20 @@ class Scheduler:
     """Rank 0's side."""
 
     def __init__(
-        self, world: Communicator, pool: Pool | None, recorder: Recorder, store: Callable[[], None]
+        self,
+        world: Communicator,
+        ranks: list[int],
+        pool: Pool | None,
+        recorder: Recorder,
+        store: Callable[[], None],
     ) -> None:
+        """`ranks` are those that make runs, if there is no pool."""
         self._world, self._post, self._pool = world, world.post, pool
         self._recorder, self._store = recorder, store
         self._waiting: deque[tuple[Request, int, Call]] = deque()
-        self._idle = deque([*range(1, world.size), 0])
+        self._ranks = len(ranks)
+        self._idle, self._resting = deque(rank for rank in ranks if rank), True  # the second is rank 0
+        self._peak = 0  # calls that were waiting when the last request came
         self._out: dict[int, Batch] = {}
         self._tickets = itertools.count()
         self._pace: dict[int, float] = {}  # seconds for a call, by experiment
@@ -78,23 +91,55 @@ class Scheduler:
     def _request(self, rank: int, number: int, calls: list[Call]) -> None:
         request = Request(rank, number, [None] * len(calls), len(calls))
         self._waiting.extend((request, place, call) for place, call in enumerate(calls))
+        self._peak = len(self._waiting)
+
+    @property
+    def width(self) -> int:
+        return self._pool.width if self._pool else self._ranks
+
+    @property
+    def _lap(self) -> float:
+        """The seconds that it takes to give every worker a batch."""
+        return self.width * (TASK_SECONDS if self._pool else MESSAGE_SECONDS)
+
+    def _batch_size(self, pace: float) -> int:
+        """Guided self-scheduling (Polychronopoulos and Kuck, 1987): batches shrink as the queue does.
+
+        They stop shrinking where handing them out would take longer than running them.
+        """
+        share = max(len(self._waiting) / self.width, min(self._peak / self.width, self._lap / pace))
+        seconds = min(max(BATCH_SECONDS, 3 * self._lap), LONGEST_BATCH)
+        return max(1, min(math.ceil(share), int(seconds / pace)))
+
+    def _helps(self, pace: float) -> bool:
+        """Whether rank 0 should make runs too. A Python model competes with it for the interpreter."""
+        return self._ranks < 8 or (self._post.overslept < 1 and max(pace, BATCH_SECONDS) > 10 * self._lap)
 
     def _hand_out(self) -> None:
         if self._world.halted:
             self._waiting.clear()
+        size = 1
         while self._waiting:
-            width = self._pool.width if self._pool else self._world.size
-            if len(self._out) >= 2 * width if self._pool else not self._idle:
-                return
             experiment = self._waiting[0][2][0]
-            most = min(BATCH_SECONDS / self._pace.get(experiment, 1.0), len(self._waiting) / width)
+            pace = self._pace.get(experiment, LONGEST_BATCH)
+            size, rank = self._batch_size(pace), None
+            if self._pool:
+                if len(self._out) >= 2 * self.width:
+                    break
+            elif self._idle:
+                rank = self._idle.popleft()
+            elif self._resting and self._helps(pace):
+                rank, self._resting = 0, False
+            else:
+                break
             taken = [self._waiting.popleft()]
-            while len(taken) + 1 <= most and self._waiting[0][2][0] == experiment:
+            while len(taken) < size and self._waiting and self._waiting[0][2][0] == experiment:
                 taken.append(self._waiting.popleft())
             ticket, calls = next(self._tickets), [call for _, _, call in taken]
-            rank = None if self._pool else self._idle.popleft()
-            self._out[ticket] = Batch([item[:2] for item in taken], calls, perf_counter(), rank)
+            self._out[ticket] = Batch([item[:2] for item in taken], calls, rank)
             self._send(ticket, rank, experiment, [points for _, points in calls])
+        if self._pool:
+            vars(self._pool)["backlog"] = len(self._waiting) // size
 
     def _send(self, ticket: int, rank: int | None, experiment: int, batches: list[Matrix]) -> None:
         if self._pool:
@@ -103,22 +148,21 @@ class Scheduler:
         elif rank is not None:
             self._post.send(rank, "work", ticket, experiment, batches)
 
-    def _future(self, ticket: int, future: Future[list[Runs]]) -> None:
+    def _future(self, ticket: int, future: Future[TimedRuns]) -> None:
         if ticket in self._out and not self._world.halted:
             self._done(ticket, future.result())
 
-    def _done(self, ticket: int, results: list[Runs]) -> None:
+    def _done(self, ticket: int, results: TimedRuns) -> None:
         batch = self._out.pop(ticket, None)
         if batch is None:
             return
-        # A model that holds the interpreter keeps rank 0 from handing out work. With many ranks, it stops.
-        if batch.rank is not None and (batch.rank or self._world.size < 8 or self._post.overslept < 1):
+        if batch.rank:
             self._idle.append(batch.rank)
-        seconds = perf_counter() - batch.began
-        self._pace[batch.calls[0][0]] = seconds / len(results)
-        self.calls, self.seconds = self.calls + len(results), self.seconds + seconds
-        for call, runs in zip(batch.calls, results, strict=True):
-            self._recorder.add(*call, runs, seconds / len(results))
+        self._resting |= batch.rank == 0
+        self._pace[batch.calls[0][0]] = max(sum(results.seconds) / len(results), 1e-6)
+        self.calls, self.seconds = self.calls + len(results), self.seconds + sum(results.seconds)
+        for call, runs, seconds in zip(batch.calls, results, results.seconds, strict=True):
+            self._recorder.add(*call, runs, seconds)
         self._store()
         for (request, place), runs in zip(batch.places, results, strict=True):
             request.results[place] = runs
@@ -161,7 +205,7 @@ class Worker:
 
     def _run_at_home(self, ticket: int, model: Model, batches: list[Matrix]) -> None:
         with self._world.stop.interruptible():
-            results = [model(points) for points in batches]
+            results = timed(model, batches)
         self._world.check()
         if any(runs.ok.any() for runs in results):
             self._at_home[model] = True
@@ -177,7 +221,7 @@ class Worker:
             # While its model runs, a rank other than the scheduler has little to listen for.
             began, post.shortest_nap = perf_counter(), max(SHORTEST_NAP, bool(world.rank) * seconds / 40)
             try:
-                results = [model(points) for points in batches]
+                results = timed(model, batches)
             except BaseException as error:
                 if self._thread:
                     post.send(world.rank, "raise", error)

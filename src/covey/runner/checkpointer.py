@@ -15,7 +15,7 @@ from covey.methods.mcmc.state import State
 from covey.parallel.communicator import Communicator
 from covey.problem.arrays import Matrix
 from covey.simulators.recording import RunBlock
-from covey.store import disk, parallel
+from covey.store import lock, parallel
 from covey.store.codec import encode
 from covey.store.content import Checkpoint, Pointwise, Study, Tables
 from covey.store.reader import Reader
@@ -43,11 +43,10 @@ def _tail(pieces: Sequence[Matrix], first: int) -> Iterator[tuple[int, Matrix]]:
 
 
 class Checkpointer:
-    """Rank 0 holds the lock and writes all but the draws. `shared` says that all ranks reach the path."""
+    """Rank 0 owns the file and writes all but the draws. `shared` says that all ranks reach the path."""
 
     def __init__(self, world: Communicator, path: Path, shared: bool, cleanup: ExitStack) -> None:
         self._world, self._path, self._shared, self._cleanup = world, path, shared, cleanup
-        self._mpio = world.lead(lambda: shared and world.comm is not None and parallel.available(path))
         self._writer: Writer | None = None
         self._holders: Any = None
         self._staged: tuple[Checkpoint, State | None, Mapping[int, Sequence[Matrix]]] | None = None
@@ -55,8 +54,10 @@ class Checkpointer:
         self._checksums: dict[int, int] = {}  # of the committed draws of this rank's chains
         self._early: list[RunBlock] = []  # runs that were made before the file was open
         self.seconds = 0.0  # spent on commits
-        if world.rank == 0:
-            cleanup.enter_context(disk.locked(path))
+        self._ownership = cleanup.enter_context(lock.owned(path)) if world.rank == 0 else None
+        world.barrier()
+        able = world.collect(shared and world.comm is not None and parallel.available(path))
+        self._mpio = world.lead(lambda: all(able))
 
     def find(self) -> Found | None:
         """What the file holds, if there is one."""
@@ -76,7 +77,8 @@ class Checkpointer:
 
     def open(self, study: Study, tables: Tables, checkpoint: Checkpoint, new: bool) -> None:
         def start() -> None:
-            writer = Writer(self._path, study, tables, "mpio" if self._mpio else "serial")
+            assert self._ownership
+            writer = Writer(self._path, study, tables, "mpio" if self._mpio else "serial", self._ownership)
             self._cleanup.callback(writer.close)
             (writer.create if new else writer.resume)(checkpoint, self._early)
             self._writer = writer
@@ -90,7 +92,7 @@ class Checkpointer:
             with Reader(self._path) as reader:
                 return read(reader.runs)
 
-        self._world.gather(None)  # all runs that were sent have then arrived
+        self._world.barrier()  # all runs that were sent have then arrived
         return self._world.lead(scan)
 
     def pointwise(self) -> Pointwise:
@@ -108,7 +110,7 @@ class Checkpointer:
                     for _, slab in reader.slabs(chain):
                         pieces.append(slab)
                         self._checksums[chain] = zlib.crc32(slab, self._checksums.get(chain, 0))
-        self._world.gather(None)
+        self._world.barrier()
 
     def record(self, blocks: list[RunBlock]) -> None:
         if self._writer:
@@ -145,7 +147,7 @@ class Checkpointer:
             for chain, _, draws in new:
                 checksums[chain] = zlib.crc32(draws, checksums.get(chain, 0))
             self._put(new)
-        changed = {c: n for own in self._world.gather(checksums) for c, n in own.items()}
+        changed = {c: n for own in self._world.collect(checksums) for c, n in own.items()}
         self._world.lead(lambda: writer.commit(changed) if writer else None)
         self._checksums = checksums
         self._staged, cost = None, perf_counter() - began
@@ -160,10 +162,12 @@ class Checkpointer:
                 self._holders = world.comm.Split(0 if own else 1)
                 self._cleanup.callback(self._holders.Free)
             if own:
-                parallel.put(self._path, self._holders, own)
-            world.gather(None)
+                parallel.put(
+                    self._path, self._holders, own, lambda: bool(self._ownership and self._ownership.holds())
+                )
+            world.barrier()
             return
-        for pieces in world.deal([own, *[[]] * (world.size - 1)]):
+        for pieces in world.collect(own):
             for piece in pieces:
                 assert self._writer
                 self._writer.put(*piece)

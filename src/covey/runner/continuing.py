@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from covey.cluster.slurm import job_label
 from covey.errors import InputError
 from covey.job.fingerprint import MODEL, changes, fingerprint
 from covey.job.job import Job
@@ -23,6 +24,7 @@ from covey.runner.bookkeeping import cap_raised
 from covey.simulators.signature import signature
 from covey.simulators.validation import unreproduced
 from covey.store.content import Checkpoint, Cursor, Study
+from covey.store.reader import Reader
 from covey.version import __version__
 
 ADVICE = "Name another output, or use --overwrite to start again."
@@ -37,6 +39,8 @@ def describe(job: Job, modelled: Mask, ranks: int, old: Study | None) -> Study:
     provenance["created"] = (
         old.provenance["created"] if old else datetime.now(UTC).isoformat(timespec="seconds")
     )
+    if slurm_job := old.provenance.get("slurm_job") if old else job_label():  # the one that began the file
+        provenance["slurm_job"] = slurm_job
     seed = old.seed if old else secrets.randbelow(2**31) if job.keys.seed is None else job.keys.seed
     if job.keys.seed not in (None, seed):
         log.warning("Continuing with the stored seed, %d, not the job's.", seed)
@@ -47,6 +51,15 @@ def describe(job: Job, modelled: Mask, ranks: int, old: Study | None) -> Study:
         problem.terms, modelled, problem.vectorized, columns, fingerprint(job), provenance,
         tuple(signature(simulator, parameters.size, job.noise_names) for simulator in job.simulators),
     )  # fmt: skip
+
+
+def begun_by_this_job(path: Path) -> bool:
+    """Whether an earlier start of this SLURM job began the file, and so has done its overwriting."""
+    try:
+        with Reader(path) as reader:
+            return reader.study.provenance.get("slurm_job", "") == job_label()
+    except InputError:
+        return False
 
 
 def require_same_posterior(job: Job, study: Study, path: Path, same_model: bool) -> None:

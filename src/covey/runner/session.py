@@ -11,6 +11,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from covey.cluster.environment import THREAD_VARIABLES
 from covey.errors import CoveyError, InputError, Stopped, StoreError
 from covey.job.job import Job
 from covey.job.own_files import own_files, refuse_own, refuse_read_only
@@ -18,7 +19,6 @@ from covey.methods.mcmc.state import Settings
 from covey.methods.registry import METHODS
 from covey.parallel.communicator import Communicator
 from covey.parallel.ensemble import RankEnsemble
-from covey.parallel.launch import THREAD_VARIABLES
 from covey.problem.pointwise import MOST_VALUES, pointwise
 from covey.problem.posterior import Problem
 from covey.problem.seams import UNLIMITED, BudgetError, Evaluator

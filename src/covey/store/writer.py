@@ -28,6 +28,7 @@ from covey.store.codec import encode
 from covey.store.content import Checkpoint, Commit, Header, Pointwise, Study, Tables
 from covey.store.frames import framed
 from covey.store.layout import Group, Space, Variable
+from covey.store.lock import Ownership
 from covey.store.reader import COUNTER, Reader
 from covey.store.skeleton import Skeleton
 
@@ -68,9 +69,10 @@ def _back_up(path: Path) -> None:
 
 
 class Writer:
-    """Belongs to one process, which holds the lock. Other ranks write only their draws."""
+    """Belongs to one process, which owns the file. Other ranks write only their draws."""
 
-    def __init__(self, path: Path, study: Study, tables: Tables, writer: str) -> None:
+    def __init__(self, path: Path, study: Study, tables: Tables, writer: str, ownership: Ownership) -> None:
+        self._ownership = ownership
         self.path, self._study, self._tables, self._writer = path, study, tables, writer
         self._width = study.problem.parameters.size + 1
         self._descriptor = -1
@@ -84,11 +86,12 @@ class Writer:
 
     def create(self, checkpoint: Checkpoint, blocks: Iterable[RunBlock]) -> None:
         """Begin a new file, with these runs in it. Whatever was there becomes the backup."""
-        self._build(checkpoint, None, "running", {}, self._room, blocks)
+        with self._ownership.checked():
+            self._build(checkpoint, None, "running", {}, self._room, blocks)
 
     def resume(self, checkpoint: Checkpoint, blocks: Iterable[RunBlock]) -> None:
         """Make the file live again, and add these runs. The checkpoint's draws must be the committed ones."""
-        with Reader(self.path) as old:
+        with self._ownership.checked(), Reader(self.path) as old:
             self._stored, self._dropped = old.runs.size(), old.runs.dropped
             self._build(checkpoint, old, "running", {}, self._room, blocks)
 
@@ -110,6 +113,8 @@ class Writer:
 
     def prepare(self, checkpoint: Checkpoint) -> tuple[int, int]:
         """Make room. Returns the number of the first draw that is not yet committed, and where it goes."""
+        with disk.writing(self.path):
+            self._ownership.check()  # ranks are about to open the file by its name
         body, room = encode(checkpoint), self._room
         self._prepared = checkpoint, body
         needed = self._first_of(checkpoint) + checkpoint.samples.count
@@ -141,6 +146,7 @@ class Writer:
                 self._descriptor, self._offsets["checkpoint/slots"] + number % 2 * self._room.slot, slot
             )
             disk.sync(self._descriptor)
+            self._ownership.check()
             disk.write(self._descriptor, self._offsets["checkpoint/commit"], COUNTER.pack(number, number))
             self._commits, self._first, self._committed = number, first, checkpoint
             self._checksums = sums
@@ -162,10 +168,11 @@ class Writer:
             self._stored = needed
             if monotonic() > self._synced + 1:
                 disk.sync(self._descriptor)
+                self._ownership.check()  # or runs would go on being paid for
                 self._synced = monotonic()
 
     def _rebuild(self, checkpoint: Checkpoint, status: str, pointwise: Pointwise, least: Room) -> None:
-        with Reader(self.path) as old:
+        with self._ownership.checked(), Reader(self.path) as old:
             self._build(checkpoint, old, status, pointwise, least)
 
     def _build(
@@ -247,12 +254,12 @@ class Writer:
 
     @contextmanager
     def _replacement(self, backup: bool) -> Iterator[int]:
-        partial = self.path.with_name(self.path.name + ".partial")
-        partial.unlink(missing_ok=True)
+        partial = self._ownership.partial
         descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
         try:
             yield descriptor
             disk.sync(descriptor)
+            self._ownership.check()
             if self.path.exists():
                 if backup:
                     _back_up(self.path)

@@ -23,6 +23,7 @@ from covey.problem.seams import Runs, Status
 from covey.simulators.dask.cluster import CLOSE, address_in, client_of, local_cluster
 from covey.simulators.dask.worker import Lease, Models, lease_name, run_batches
 from covey.simulators.guard import build_model
+from covey.simulators.timing import TimedRuns
 
 COUNT_EVERY = 0.5  # seconds between counts of the workers
 PATIENCE = 30.0  # seconds without a worker before saying so
@@ -36,7 +37,7 @@ log = logging.getLogger("covey")
 class Task:
     simulator: int
     batches: list[Matrix]
-    future: Future[list[Runs]] = field(default_factory=Future)
+    future: Future[TimedRuns] = field(default_factory=Future)
 
 
 class DaskPool:
@@ -85,7 +86,7 @@ class DaskPool:
         """How many runs the workers can make at once, as last counted; at least 1."""
         return max(1, self._threads)
 
-    def submit(self, simulator: int, batches: list[Matrix]) -> Future[list[Runs]]:
+    def submit(self, simulator: int, batches: list[Matrix]) -> Future[TimedRuns]:
         """One task that makes one model call for each batch. Returns at once."""
         task = Task(simulator, batches)
         self._open.add(task)
@@ -212,12 +213,12 @@ class DaskPool:
             if not self._closed.is_set():
                 self._fail(error)
 
-    async def _outcome(self, task: Task) -> list[Runs] | InputError:
-        deaths = 0
+    async def _outcome(self, task: Task) -> TimedRuns | InputError:
+        deaths, began = 0, time.monotonic()
         while deaths < SUBMISSIONS:
             future = self._client.submit(run_batches, self._name, task.simulator, task.batches, key=_key())
             try:
-                outcome: list[Runs] | InputError | None = await future
+                outcome: TimedRuns | InputError | None = await future
             except KilledWorker:
                 deaths += 1
                 continue
@@ -228,14 +229,15 @@ class DaskPool:
             await asyncio.sleep(COUNT_EVERY)  # until the worker that is closing has left
         message = "every Dask worker that took this run died, as happens when memory or time runs out."
         size = self._observations[task.simulator]
-        return [Runs.failure(len(batch), size, Status.CRASH, message) for batch in task.batches]
+        failures = [Runs.failure(len(batch), size, Status.CRASH, message) for batch in task.batches]
+        return TimedRuns(failures, [(time.monotonic() - began) / len(failures)] * len(failures))
 
 
 def _key() -> str:
     return f"covey-run-{uuid.uuid4().hex}"
 
 
-def _settle(task: Task, outcome: list[Runs] | CoveyError) -> None:
+def _settle(task: Task, outcome: TimedRuns | CoveyError) -> None:
     with suppress(InvalidStateError):  # cancelled meanwhile
         if isinstance(outcome, CoveyError):
             task.future.set_exception(outcome)

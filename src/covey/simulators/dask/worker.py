@@ -10,8 +10,8 @@ from distributed import SchedulerPlugin, WorkerPlugin, get_worker
 
 from covey.errors import InputError, Stopped
 from covey.problem.arrays import Matrix
-from covey.problem.seams import Runs
 from covey.simulators.model import Model
+from covey.simulators.timing import TimedRuns, timed
 
 
 class Models(WorkerPlugin):  # type: ignore[misc]
@@ -46,14 +46,14 @@ def lease_name(models: str) -> str:
     return f"{models}-lease"
 
 
-def run_batches(name: str, simulator: int, batches: list[Matrix]) -> list[Runs] | InputError | None:
+def run_batches(name: str, simulator: int, batches: list[Matrix]) -> TimedRuns | InputError | None:
     """None if the worker is closing, which says nothing about the points.
 
     An InputError is returned, because a worker logs whatever a task raises.
     """
     plugin = get_worker().plugins.get(name)
     try:
-        return None if plugin is None else [plugin.models[simulator](batch) for batch in batches]
+        return None if plugin is None else timed(plugin.models[simulator], batches)
     except InputError as error:
         return error
     except Stopped:
