@@ -1,0 +1,213 @@
+"""A Gaussian process for several outputs (Rasmussen and Williams 2006).
+
+The outputs share one kernel, a Matérn 5/2 plus a quadratic, and each has its own amplitude. The nugget
+differs from run to run: a run far from the data need only be matched roughly.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, optimize
+
+from covey.problem.arrays import Matrix, Vector, record
+
+FULL_METRIC = 6  # up to this many inputs, the kernel's axes are learnt as well as their lengths
+MOST_FITTED = 450  # runs on which the kernel is fitted
+CONSTANT = 4.0  # the prior variance of an output's level, over its amplitude
+# The logs of the linear and quadratic terms, and of the nugget's three coefficients: a priori, and their sds.
+USUAL, LEEWAY = np.array([0.0, -2.0, -5.0, -4.0, -9.0]), np.array([3.0, 4.0, 2.0, 2.0, 2.0])
+
+
+def _matern(squares: Matrix) -> tuple[Matrix, Matrix]:
+    """Of squared distances: the kernel, and its derivative by them."""
+    r = np.sqrt(np.maximum(squares, 0))
+    decay = np.exp(-r)
+    slope = (1 + r) * decay
+    return slope + squares * decay / 3, slope / -6
+
+
+def _metric(shape: Vector, size: int) -> Matrix:
+    lower = np.eye(size)
+    if size <= FULL_METRIC:
+        lower[np.tril_indices(size, -1)] = shape[size : -len(USUAL)]
+    return np.asarray(np.exp(shape[:size, None]) * lower)
+
+
+def _kernel(shape: Vector, first: Matrix, second: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    """Of scaled inputs: the kernel, the inner products, and the Matérn term's derivative."""
+    linear, quadratic = np.exp(shape[-5:-3])
+    inner = first @ second.T
+    kernel, slope = _matern((first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * inner)
+    kernel += CONSTANT + inner * (linear + quadratic * inner)
+    return kernel, inner, slope
+
+
+def _nugget_terms(shape: Vector, remoteness: Vector) -> Matrix:
+    return np.asarray((np.exp(shape[-3:, None]) * remoteness ** np.arange(3)[:, None]) ** 2)
+
+
+def _diagonalised(kernel: Matrix, nugget: Vector) -> tuple[Vector, Matrix]:
+    """The inverse of `amplitude * kernel + nugget` is then `axes / (1 + amplitude * values) @ axes.T`."""
+    root = nugget**-0.5
+    values, axes = linalg.eigh(kernel * root * root[:, None], driver="evd", check_finite=False)
+    return np.maximum(values, 1e-15 * values[-1]), axes * root[:, None]
+
+
+def _amplitudes(values: Vector, projected: Matrix, start: Vector) -> Vector:
+    """MacKay's fixed-point iteration for the maximum of the marginal likelihood."""
+    amplitudes, squares = start, projected**2 * values[:, None]
+    for _ in range(8):
+        kept = 1 / (1 + values[:, None] * amplitudes)
+        amplitudes = np.maximum(amplitudes * (squares * kept**2).sum(axis=0) / (values @ kept), 1e-12 * start)
+    return amplitudes
+
+
+@dataclass(frozen=True)
+class _Solution:
+    scaled: Matrix
+    weights: Matrix  # (run, output)
+    axes: Matrix
+    explained: Matrix  # (axis, output)
+    held_out: Matrix  # (run, output): the variance of each run's prediction from the others
+
+
+@record
+class GaussianProcess:
+    inputs: Matrix  # (run, input), less the centre
+    outputs: Matrix  # (run, output), less the level
+    centre: Vector
+    level: Vector
+    shape: Vector  # the kernel's hyperparameters
+    amplitudes: Vector
+    nugget: Vector  # (run,)
+    roughness: float  # the variance that the fit leaves unexplained in even the closest runs
+
+    @cached_property
+    def metric(self) -> Matrix:
+        return _metric(self.shape, len(self.centre))
+
+    @cached_property
+    def _solution(self) -> _Solution:
+        scaled = self.inputs @ self.metric
+        values, axes = _diagonalised(_kernel(self.shape, scaled, scaled)[0], self.nugget)
+        kept = 1 / (1 + values[:, None] * self.amplitudes)
+        weights = axes @ (axes.T @ self.outputs * kept) * self.amplitudes
+        held_out = np.maximum(1 / (axes**2 @ kept) - self.nugget[:, None], 0)
+        return _Solution(scaled, weights, axes, self.amplitudes**2 * kept, held_out)
+
+    @property
+    def held_out_variance(self) -> Matrix:
+        return self._solution.held_out
+
+    def predict(self, inputs: Matrix) -> tuple[Matrix, Matrix]:
+        """The mean and the variance, each (point, output). The variance leaves out the nugget."""
+        solution, scaled = self._solution, (inputs - self.centre) @ self.metric
+        kernel, squares = _kernel(self.shape, scaled, solution.scaled)[0], (scaled**2).sum(axis=1)
+        linear, quadratic = np.exp(self.shape[-5:-3])
+        own = (1 + CONSTANT + squares * (linear + quadratic * squares))[:, None] * self.amplitudes
+        variance = own - (kernel @ solution.axes) ** 2 @ solution.explained
+        return self.level + kernel @ solution.weights, np.maximum(variance, 1e-15 * own)
+
+    def linearised(self, inputs: Matrix) -> "Linearisation":
+        scaled = (inputs - self.centre) @ self.metric
+        kernel, inner, slope = _kernel(self.shape, scaled, self._solution.scaled)
+        linear, quadratic = np.exp(self.shape[-5:-3])
+        inner *= 2 * quadratic
+        inner += linear - 2 * slope
+        mean = self.level + kernel @ self._solution.weights
+        return Linearisation(mean, self._solution, self.metric, scaled, inner, slope)
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """A process's mean at some points, with what its derivatives need."""
+
+    mean: Matrix
+    _solution: _Solution
+    _scaling: Matrix
+    _scaled: Matrix
+    _by_run: Matrix
+    _slope: Matrix
+
+    def pull_back(self, by_outputs: Matrix) -> Matrix:
+        """The gradient by the inputs of a function with this gradient by the outputs."""
+        each = by_outputs @ self._solution.weights.T
+        own = 2 * np.einsum("ij,ij->i", each, self._slope)[:, None] * self._scaled
+        return np.asarray(((each * self._by_run) @ self._solution.scaled + own) @ self._scaling.T)
+
+
+def closeness(remoteness: Vector) -> Vector:
+    """Weights that favour the runs near where accuracy is needed."""
+    return np.asarray(1 / (1 + remoteness / (10 + np.quantile(remoteness, 0.2))) ** 2)
+
+
+def fit_process(
+    inputs: Matrix,
+    outputs: Matrix,
+    floor: float,
+    remoteness: Vector | None = None,
+    start: Vector | None = None,
+    iterations: int = 30,
+) -> GaussianProcess:
+    """By the marginal likelihood. Inputs should have like scales, and outputs be in units of what matters.
+
+    `floor` is the least variance of the nugget, and `remoteness` each run's distance from where accuracy
+    is needed. `start` is the `shape` of an earlier fit.
+    """
+    count, size = inputs.shape
+    remoteness = np.zeros(count) if remoteness is None else remoteness
+    weights = closeness(remoteness)
+    centre, level = np.average(inputs, 0, weights), np.average(outputs, 0, weights)
+    inputs, outputs = inputs - centre, outputs - level
+    squares = (inputs**2).sum(axis=1)
+    radius = np.sqrt(max(np.average(squares, 0, weights), 1e-3 * squares.mean(), 1e-20))
+    variances = np.average(outputs**2, 0, weights**2) + floor
+    floors = floor + 1e-13 * variances.max() * (1 + squares / radius**2) ** 2  # what rounding leaves
+    skews = size * (size - 1) // 2 if size <= FULL_METRIC else 0
+    usual = np.concatenate([np.full(size, -np.log(radius)), np.zeros(skews), USUAL])
+    leeway = np.concatenate([np.full(size, 1.5), np.ones(skews), LEEWAY])
+    rows = np.linspace(0, count - 1, min(count, MOST_FITTED)).astype(int)
+    x, y, lower = inputs[rows], outputs[rows], np.tril_indices(size, -1)
+
+    def cost(deviation: Vector) -> tuple[float, Vector]:
+        shape = usual + deviation
+        metric, terms = _metric(shape, size), _nugget_terms(shape, remoteness[rows])
+        scaled, nugget = x @ metric, floors[rows] + terms.sum(axis=0)
+        kernel, inner, slope = _kernel(shape, scaled, scaled)
+        values, axes = _diagonalised(kernel, nugget)
+        projected = axes.T @ y
+        amplitudes = _amplitudes(values, projected, variances)
+        kept = 1 / (1 + values[:, None] * amplitudes)
+        value = (projected**2 * kept - np.log(kept)).sum() + y.shape[1] * np.log(nugget).sum()
+        solved = axes @ (projected * kept)
+        by_kernel = (axes * (kept @ amplitudes)) @ axes.T - (solved * amplitudes) @ solved.T
+        linear, quadratic = np.exp(shape[-5:-3])
+        by_distance, by_inner = by_kernel * slope, by_kernel * inner
+        pulls = 2 * linear * by_kernel + 4 * quadratic * by_inner - 4 * by_distance
+        by_metric = x.T @ (pulls @ scaled + 4 * by_distance.sum(axis=1)[:, None] * scaled)
+        gradient = np.concatenate([
+            (by_metric * metric).sum(axis=1),
+            (np.exp(shape[:size, None]) * by_metric)[lower][:skews],
+            [linear * by_inner.sum(), quadratic * np.vdot(by_inner, inner)],
+            2 * terms @ (axes**2 @ kept.sum(axis=1) - (solved**2).sum(axis=1)),
+        ])  # fmt: skip
+        pull = 2 * deviation / leeway**2
+        return float(value + pull @ deviation / 2) / len(rows), (gradient + pull) / len(rows)
+
+    deviation = np.zeros_like(usual) if start is None else np.clip(start - usual, -4 * leeway, 4 * leeway)
+    if iterations:
+        if start is not None and cost(0 * usual)[0] < cost(deviation)[0]:
+            deviation = 0 * usual
+        options = {"maxfun": iterations, "maxiter": iterations, "ftol": 0, "gtol": 0.02, "maxls": 4}
+        bounds = optimize.Bounds(-4 * leeway, 4 * leeway)
+        deviation = optimize.minimize(
+            cost, deviation, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        ).x
+    shape = usual + deviation
+    scaled, nugget = inputs @ _metric(shape, size), floors + _nugget_terms(shape, remoteness).sum(axis=0)
+    values, axes = _diagonalised(_kernel(shape, scaled, scaled)[0], nugget)
+    amplitudes = _amplitudes(values, axes.T @ outputs, variances)
+    return GaussianProcess(
+        inputs, outputs, centre, level, shape, amplitudes, nugget, float(np.exp(2 * shape[-3]))
+    )
