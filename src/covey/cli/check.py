@@ -65,7 +65,7 @@ def main(arguments: Namespace) -> int:
         job = job_of(arguments)
         # A cluster's queue is not waited for: the models run here.
         ensemble = open_ensemble(job, world, cleanup, dask=False)
-        ensemble.once(lambda evaluate: try_models(job, evaluate, thorough=False))
+        ensemble.once(lambda evaluate: try_models(job, evaluate))
     title = [job.keys.title] if job.keys.title else []
     print(
         *title,

@@ -10,6 +10,7 @@ from typing import Any
 from covey.errors import InputError
 from covey.job.job import Job, load_job
 from covey.job.program import Program
+from covey.parallel.exits import exit_watch
 
 
 def _override(
@@ -27,6 +28,7 @@ def _override(
 
 
 def job_of(arguments: Namespace) -> Job:
+    exit_watch()  # importing a model may end the process too
     job = load_job(arguments.job, dict(map(_override, arguments.set)))
     if folder := getattr(arguments, "keep", None):
         if not any(isinstance(simulator.model, Program) for simulator in job.simulators):

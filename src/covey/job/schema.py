@@ -118,6 +118,7 @@ class JobKeys(MethodTables):
     methods: list[MethodName] = Field(default=["mcmc"], min_length=1)
     max_evaluations: RunCount | None = None
     max_time: Positive | str | None = None
+    max_outage: Positive | str | None = None
     parameters: dict[str, ParameterKeys]
     correlations: list[CorrelationKeys] = Field(default_factory=list)
     simulators: dict[str, SimulatorKeys] = Field(default_factory=dict)

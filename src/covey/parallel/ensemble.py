@@ -17,15 +17,18 @@ from covey.cluster.cores import job_cpus
 from covey.cluster.launcher import local_rank
 from covey.job.job import Job
 from covey.job.neighbours import claim
+from covey.job.settings import seconds
 from covey.parallel.communicator import Communicator
+from covey.parallel.exits import exit_watch, needing_isolation
 from covey.parallel.scheduler import Pool, Scheduler, SharedBackend, Worker
 from covey.problem.account import Account, merge
 from covey.problem.seams import UNLIMITED, BudgetError, Evaluator, Item, Value
-from covey.simulators.evaluator import Backend, Tally, TaskEvaluator
+from covey.simulators.evaluator import RunCount, TaskEvaluator
 from covey.simulators.guard import build_model
 from covey.simulators.index import RunIndex
 from covey.simulators.local import LocalBackend
-from covey.simulators.model import Model
+from covey.simulators.model import Backend, Model
+from covey.simulators.outage import FailureCheck, Outages
 from covey.simulators.recording import Recorder, RunBlock
 
 MOST_THREADS = 512
@@ -72,6 +75,9 @@ class RankEnsemble:
         self.always_share = False
         self.limit = UNLIMITED  # of the account's runs
         self.recorder = Recorder(job.simulators)
+        most = seconds(job.keys.max_outage, f"{job.name}: max_outage")
+        self.outages = Outages([simulator.name for simulator in job.simulators], most)
+        exit_watch().failures = failures
         self._known = self._replay = RunIndex(job.simulators, job.problem.modelled)
         self._scheduler = (
             Scheduler(world, ranks, pool, self.recorder, self._store) if world.rank == 0 else None
@@ -83,7 +89,13 @@ class RankEnsemble:
 
     @cached_property
     def _models(self) -> list[Model]:
-        return [build_model(simulator, self._failures, job=self._name) for simulator in self._job.simulators]
+        simulators = self._job.simulators
+        return [
+            build_model(simulator, self._failures, isolate, job=self._name)
+            for simulator, isolate in zip(
+                simulators, needing_isolation(simulators, self._failures), strict=True
+            )
+        ]
 
     @property
     def evaluations(self) -> int:
@@ -139,7 +151,8 @@ class RankEnsemble:
         done: dict[int, tuple[Any, Account]] = {}
 
         def perform(backend: Backend, index: int) -> None:
-            tally = Tally(share + (index < extra))
+            check = FailureCheck(self.outages, self.account, capped=self.limit < UNLIMITED)
+            tally = RunCount(share + (index < extra), check)
             evaluator = TaskEvaluator(self.problem, self._job.simulators, backend, self._known, width, tally)
             try:
                 with np.errstate(all="ignore"):
@@ -176,7 +189,7 @@ class RankEnsemble:
             return parts, account, total / count if count else self.pace, scheduler.width
 
         parts, account, self.pace, self._width = self._world.lead(combine)
-        self.account = merge([self.account, account])
+        self.account, self.outages.pace = merge([self.account, account]), max(self.pace, self.outages.pace)
         return _in_order([pickle.loads(part) for part in parts])
 
     def _in_turn(self, perform: Callable[[Backend, int], None], indices: list[int]) -> None:

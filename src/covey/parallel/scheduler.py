@@ -20,11 +20,9 @@ from covey.parallel.communicator import Communicator
 from covey.parallel.messages import SHORTEST_NAP
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Runs
-from covey.simulators.evaluator import Call
 from covey.simulators.function import FunctionModel
 from covey.simulators.index import RunIndex
-from covey.simulators.local import single
-from covey.simulators.model import Model
+from covey.simulators.model import Call, Model, single
 from covey.simulators.recording import Recorder
 from covey.simulators.timing import TimedRuns, timed
 
@@ -42,7 +40,7 @@ class Pool(Protocol):
     @property
     def width(self) -> int: ...
 
-    def submit(self, experiment: int, batches: list[Matrix]) -> Future[TimedRuns]: ...
+    def submit(self, simulator: int, batches: list[Matrix]) -> Future[TimedRuns]: ...
 
 
 @dataclass
@@ -51,11 +49,12 @@ class Request:
     number: int
     results: list[Runs | None]
     missing: int
+    probe: bool
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Calls of one experiment that went to one worker."""
+    """Calls of one simulator that went to one worker."""
 
     places: list[tuple[Request, int]]
     calls: list[Call]
@@ -82,14 +81,19 @@ class Scheduler:
         self._peak = 0  # calls that were waiting when the last request came
         self._out: dict[int, Batch] = {}
         self._tickets = itertools.count()
-        self._pace: dict[int, float] = {}  # seconds for a call, by experiment
+        self._pace: dict[int, float] = {}  # seconds for a call, by simulator
         self.calls = 0
         self.seconds = 0.0
         self._post.handlers |= {"request": self._request, "done": self._done, "future": self._future}
+        self._post.handlers["keep"] = self._keep
         self._post.ticks.append(self._hand_out)
 
-    def _request(self, rank: int, number: int, calls: list[Call]) -> None:
-        request = Request(rank, number, [None] * len(calls), len(calls))
+    def _keep(self, call: Call, runs: Runs) -> None:
+        self._recorder.add(*call, runs, runs.seconds or 0.0)
+        self._store()
+
+    def _request(self, rank: int, number: int, calls: list[Call], probe: bool) -> None:
+        request = Request(rank, number, [None] * len(calls), len(calls), probe)
         self._waiting.extend((request, place, call) for place, call in enumerate(calls))
         self._peak = len(self._waiting)
 
@@ -120,8 +124,8 @@ class Scheduler:
             self._waiting.clear()
         size = 1
         while self._waiting:
-            experiment = self._waiting[0][2][0]
-            pace = self._pace.get(experiment, LONGEST_BATCH)
+            simulator = self._waiting[0][2][0]
+            pace = self._pace.get(simulator, LONGEST_BATCH)
             size, rank = self._batch_size(pace), None
             if self._pool:
                 if len(self._out) >= 2 * self.width:
@@ -133,20 +137,20 @@ class Scheduler:
             else:
                 break
             taken = [self._waiting.popleft()]
-            while len(taken) < size and self._waiting and self._waiting[0][2][0] == experiment:
+            while len(taken) < size and self._waiting and self._waiting[0][2][0] == simulator:
                 taken.append(self._waiting.popleft())
             ticket, calls = next(self._tickets), [call for _, _, call in taken]
             self._out[ticket] = Batch([item[:2] for item in taken], calls, rank)
-            self._send(ticket, rank, experiment, [points for _, points in calls])
+            self._send(ticket, rank, simulator, [points for _, points in calls])
         if self._pool:
             vars(self._pool)["backlog"] = len(self._waiting) // size
 
-    def _send(self, ticket: int, rank: int | None, experiment: int, batches: list[Matrix]) -> None:
+    def _send(self, ticket: int, rank: int | None, simulator: int, batches: list[Matrix]) -> None:
         if self._pool:
-            future = self._pool.submit(experiment, batches)
+            future = self._pool.submit(simulator, batches)
             future.add_done_callback(lambda done: self._post.send(0, "future", ticket, done))
         elif rank is not None:
-            self._post.send(rank, "work", ticket, experiment, batches)
+            self._post.send(rank, "work", ticket, simulator, batches)
 
     def _future(self, ticket: int, future: Future[TimedRuns]) -> None:
         if ticket in self._out and not self._world.halted:
@@ -161,10 +165,14 @@ class Scheduler:
         self._resting |= batch.rank == 0
         self._pace[batch.calls[0][0]] = max(sum(results.seconds) / len(results), 1e-6)
         self.calls, self.seconds = self.calls + len(results), self.seconds + sum(results.seconds)
-        for call, runs, seconds in zip(batch.calls, results, results.seconds, strict=True):
-            self._recorder.add(*call, runs, seconds)
+        answers = [
+            runs if request.probe else self._recorder.offer(*call, runs, seconds)
+            for (request, _), call, runs, seconds in zip(
+                batch.places, batch.calls, results, results.seconds, strict=True
+            )
+        ]
         self._store()
-        for (request, place), runs in zip(batch.places, results, strict=True):
+        for (request, place), runs in zip(batch.places, answers, strict=True):
             request.results[place] = runs
             request.missing -= 1
             if not request.missing:
@@ -189,10 +197,10 @@ class Worker:
         self._at_home: dict[Model, bool] = {}  # whether it needs the main thread, once that is known
         world.post.handlers |= {"work": self._accept, "raise": self._raise, "home": self._run_at_home}
 
-    def _accept(self, ticket: int, experiment: int, batches: list[Matrix]) -> None:
+    def _accept(self, ticket: int, simulator: int, batches: list[Matrix]) -> None:
         if self._world.halted:
             return
-        model = self._models()[experiment]
+        model = self._models()[simulator]
         if self._at_home.get(model):
             self._run_at_home(ticket, model, batches)
             return
@@ -252,21 +260,24 @@ class SharedBackend:
         self.replay = replay
         self._post.handlers["reply"] = self._reply
 
-    def run(self, calls: Sequence[Call]) -> list[Runs]:
-        known = [self.replay.find(*call) for call in calls]
+    def run(self, calls: Sequence[Call], probe: bool = False) -> list[Runs]:
+        known = [None if probe else self.replay.find(*call) for call in calls]
         new = [call for call, runs in zip(calls, known, strict=True) if runs is None]
-        results = iter(self._ask(new) if new else ())
+        results = iter(self._ask(new, probe) if new else ())
         return [runs or next(results) for runs in known]
 
-    def one(self, experiment: int, point: Vector) -> Vector | Runs:
-        return single(self.run([(experiment, point[None])])[0])
+    def one(self, simulator: int, point: Vector) -> Vector | Runs:
+        return single(self.run([(simulator, point[None])])[0])
 
-    def _ask(self, calls: list[Call]) -> list[Runs]:
+    def keep(self, call: Call, runs: Runs) -> None:
+        self._post.send(0, "keep", call, runs)
+
+    def _ask(self, calls: list[Call], probe: bool) -> list[Runs]:
         number = next(self._numbers)
         future = self._asked[number] = Future()
         if self._closed:
             raise Stopped
-        self._post.send(0, "request", self._post.rank, number, calls)
+        self._post.send(0, "request", self._post.rank, number, calls, probe)
         return future.result()
 
     def _reply(self, number: int, results: list[Runs]) -> None:

@@ -36,6 +36,7 @@ class Runs:
     status: NDArray[np.int8]  # (point,)
     message: str = ""  # the model's own words about the first failure
     raw: Sequence[Raw] = ()  # all that each point gave. Empty if none gave anything, and from an evaluator
+    seconds: float | None = None  # from a backend: of a failed call that has been made, but not yet stored
 
     @property
     def ok(self) -> Mask:

@@ -26,6 +26,7 @@ from covey.runner import continuing
 from covey.runner.bookkeeping import cap_raised, kept_for_rechecks
 from covey.runner.checkpointer import Checkpointer, Found
 from covey.runner.methods import Methods, Update, is_due
+from covey.runner.trying import first_trial
 from covey.simulators.recording import CHECKS, RECHECK
 from covey.simulators.validation import try_models
 from covey.store.content import Checkpoint, Cursor, Pointwise, Study
@@ -95,7 +96,7 @@ class Session:
     def _first_tries(self) -> tuple[Study, Checkpoint]:
         job, ensemble = self._job, self._ensemble
         ensemble.limit = job.max_evaluations or UNLIMITED
-        trial = ensemble.once(lambda run: try_models(job, run))
+        trial = first_trial(job, ensemble)
         study = self._world.lead(lambda: continuing.describe(job, trial.modelled, self._world.size, None))
         cursors = {CHECKS: Cursor(steps=1)}
         return study, Checkpoint(trial.point, trial.outputs, ensemble.evaluations, cursors=cursors)
@@ -111,6 +112,7 @@ class Session:
         old, checkpoint, cap = found.study, found.checkpoint, job.max_evaluations
         ensemble.limit = cap - checkpoint.evaluations if cap else UNLIMITED
         ensemble.recorder.method = RECHECK
+        ensemble.outages.good = None if edited else checkpoint.probe  # an edit may be why it fails
         if (
             not cap
             or edited
@@ -120,7 +122,7 @@ class Session:
         elif not idle:
             log.warning("max_evaluations leaves no run with which to see that the model is unchanged.")
         if edited or job.problem.vectorized != old.vectorized:
-            ensemble.once(lambda run: try_models(job, run, thorough=False))
+            ensemble.once(lambda run: try_models(job, run))
         study = self._world.lead(lambda: continuing.describe(job, old.modelled, self._world.size, old))
         checks, rechecks = (
             n + ensemble.evaluations for n in (checkpoint.check_evaluations, checkpoint.rechecks)
@@ -138,6 +140,7 @@ class Session:
             ) from None
         problem = job.problem
         self._ensemble.problem = Problem(job.parameters, problem.terms, study.modelled, problem.vectorized)
+        self._ensemble.outages.good = checkpoint.probe
         return study, replace(checkpoint, cap=job.max_evaluations)
 
     def _may_check(self, checkpoint: Checkpoint) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 
@@ -10,10 +9,11 @@ from covey.job.simulator import Simulator
 from covey.problem.account import FAILURES_KEPT, Account, Failure
 from covey.problem.arrays import Array, Indices, Matrix, Vector
 from covey.problem.posterior import Problem
-from covey.problem.seams import UNLIMITED, BudgetError, Runs, Status, join
+from covey.problem.seams import BudgetError, Raw, Runs, Status, join
 from covey.simulators.index import RunIndex
-
-Call = tuple[int, Matrix]  # a simulator, and the points that go into one call of its model
+from covey.simulators.model import Backend, Call, single
+from covey.simulators.outage import FailureCheck
+from covey.simulators.written import as_written
 
 MOST_POINTS_IN_CALL = 2048
 MOST_VALUES_IN_CALL = 1 << 20
@@ -21,20 +21,11 @@ REMEMBERED_VALUES = 1 << 24
 TRIED_BY_TASK = 1000
 
 
-class Backend(Protocol):
-    """Where calls are made."""
-
-    def run(self, calls: Sequence[Call]) -> list[Runs]: ...
-
-    def one(self, simulator: int, point: Vector) -> Vector | Runs:
-        """The outputs of a call with one point, or how it failed."""
-
-
-class Tally:
+class RunCount:
     """The runs of one task."""
 
-    def __init__(self, allowed: int = UNLIMITED) -> None:
-        self.allowed = allowed
+    def __init__(self, allowed: int, check: FailureCheck) -> None:
+        self.allowed, self.check = allowed, check
         self.counts = [0] * len(Status)
         self.failures: deque[Failure] = deque(maxlen=FAILURES_KEPT)
         self.tried: deque[tuple[Vector, int]] = deque(maxlen=TRIED_BY_TASK)
@@ -50,7 +41,9 @@ class Tally:
         if self.tried and (any_failed or self.failures):
             points, status = zip(*self.tried, strict=True)
             tried = np.column_stack([np.array(points), status])
-        return Account(tuple(self.counts), tuple(self.failures), tried)
+        return Account(
+            tuple(self.counts), tuple(self.failures), tried, self.check.probes, tuple(self.check.believed)
+        )
 
 
 class TaskEvaluator:
@@ -65,8 +58,8 @@ class TaskEvaluator:
         simulators: Sequence[Simulator],
         backend: Backend,
         known: RunIndex,
-        width: int = 1,
-        tally: Tally | None = None,
+        width: int,
+        tally: RunCount,
         remember: bool = False,
     ) -> None:
         self._problem = problem
@@ -75,11 +68,12 @@ class TaskEvaluator:
         self._known, self._knows_any = known, bool(known)
         self._remember = remember
         self._memory: OrderedDict[tuple[int, bytes], Runs] = OrderedDict()
-        self._direct = not remember and all(simulator.free for simulator in simulators)
+        self._direct = not remember and all(each.free and not each.formats for each in simulators)
         order = np.argsort(np.concatenate([simulator.positions for simulator in simulators]))
         self._order = None if (np.diff(order) == 1).all() else order  # from calls' outputs to the problem's
         self.width = width
-        self.tally = tally or Tally()
+        self.raw: list[Raw] = []  # all that each call gave, if the latest batch was one point
+        self.tally = tally
 
     @property
     def evaluations(self) -> int:
@@ -87,7 +81,7 @@ class TaskEvaluator:
 
     @property
     def remaining(self) -> int:
-        return self.tally.allowed - sum(self.tally.counts)
+        return self.tally.allowed - sum(self.tally.counts) - self.tally.check.probes
 
     def remembering(self) -> "TaskEvaluator":
         if self._remember:
@@ -110,13 +104,21 @@ class TaskEvaluator:
         for index in range(len(self._simulators)):
             outcome = self._backend.one(index, point)
             if isinstance(outcome, Runs):
+                outcome = single(self._settled([(index, point[None])], [outcome], 1)[0])
+            if isinstance(outcome, Runs):
                 messages = {0: self._said(index, outcome)} if outcome.failed[0] else {}
                 self.tally.add(point[None], outcome.status.tolist(), messages)
                 return None
             parts.append(outcome)
         self.tally.counts[0] += 1
+        self.tally.check.streaks.clear()
         self.tally.tried.append((point, 0))
         return self._side_by_side(parts)
+
+    def _settled(self, calls: list[Call], results: list[Runs], cost: int) -> list[Runs]:
+        return self.tally.check.settle(
+            self._backend, calls, results, self.tally.counts, self.remaining - cost
+        )
 
     def _side_by_side(self, parts: list[Array]) -> Array:
         outputs = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
@@ -146,6 +148,7 @@ class TaskEvaluator:
     def _batch(self, given: Matrix, singly: bool) -> Runs:
         possible = np.isfinite(self._problem.parameters.log_prior(given))
         points = np.ascontiguousarray(given[possible], dtype=float)
+        points = as_written(self._simulators, self._problem.parameters, points)
         if not len(points):
             return Runs.failure(len(given), self._problem.observations, Status.INFEASIBLE, "")
         parts, messages, ran = self._by_simulator(points, singly)
@@ -187,7 +190,9 @@ class TaskEvaluator:
             calls += own
         if ran.sum() > self.remaining:
             raise BudgetError
-        results = [Runs(r.outputs, r.status, r.message) for r in self._backend.run(calls)] if calls else []
+        results = self._settled(calls, self._backend.run(calls), int(ran.sum())) if calls else []
+        self.raw = [runs.raw[0] for runs in results if runs.raw] if len(points) == 1 else []
+        results = [Runs(runs.outputs, runs.status, runs.message) for runs in results]
         parts, sources = [], []
         for keys, new, span in plans:
             source = [runs for runs in results[span] for _ in range(len(runs.status))]

@@ -1,22 +1,17 @@
 """Model calls made in this process."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from time import perf_counter
 
 from covey.problem.arrays import Vector
 from covey.problem.seams import Runs
-from covey.simulators.evaluator import Call
 from covey.simulators.function import FunctionModel
 from covey.simulators.index import RunIndex
-from covey.simulators.model import Model
+from covey.simulators.model import Call, Model, single
 from covey.simulators.recording import SECONDS_A_CALL, Recorder
 
 BEAT = 0.05  # seconds
-
-
-def single(runs: Runs) -> Vector | Runs:
-    """A call with one point, as `Backend.one` reports it."""
-    return runs if runs.status[0] else runs.outputs[0]
 
 
 class LocalBackend:
@@ -41,8 +36,11 @@ class LocalBackend:
         self.calls = 0
         self.seconds = 0.0
 
-    def run(self, calls: Sequence[Call]) -> list[Runs]:
-        return [self._replay.find(*call) or self._call(call) for call in calls]
+    def run(self, calls: Sequence[Call], probe: bool = False) -> list[Runs]:
+        return [(None if probe else self._replay.find(*call)) or self._call(call, probe) for call in calls]
+
+    def keep(self, call: Call, runs: Runs) -> None:
+        self._recorder.add(*call, runs, runs.seconds or 0.0)
 
     def one(self, simulator: int, point: Vector) -> Vector | Runs:
         direct = self._direct[simulator]
@@ -52,15 +50,16 @@ class LocalBackend:
             return single(found)
         began = perf_counter()
         outcome = direct(point)
-        self._pulse(self._timed(began))
-        return outcome
+        self._pulse(ended := self._timed(began))
+        return replace(outcome, seconds=ended - began) if isinstance(outcome, Runs) else outcome
 
-    def _call(self, call: Call) -> Runs:
+    def _call(self, call: Call, probe: bool) -> Runs:
         began = perf_counter()
         runs = self._models[call[0]](call[1])
         ended = self._timed(began)
         self._check()
-        self._recorder.add(*call, runs, ended - began)
+        if not probe:
+            runs = self._recorder.offer(*call, runs, ended - began)
         self._pulse(ended)
         return runs
 

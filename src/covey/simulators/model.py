@@ -6,8 +6,35 @@ from typing import Protocol
 import numpy as np
 
 from covey.job.simulator import Simulator
-from covey.problem.arrays import Matrix
+from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Raw, Runs, Status
+
+OUTRIGHT = (Status.ERROR, Status.TIMEOUT, Status.CRASH)
+Call = tuple[int, Matrix]  # a simulator, and the points that go into one call of its model
+
+
+class Backend(Protocol):
+    """Where calls are made. It stores each, but for a failure that an outage may have caused."""
+
+    def run(self, calls: Sequence[Call], probe: bool = False) -> list[Runs]:
+        """A `probe` is made even if it is stored, and is not stored again."""
+
+    def one(self, simulator: int, point: Vector) -> Vector | Runs:
+        """The outputs of a call with one point, or how it failed."""
+
+    def keep(self, call: Call, runs: Runs) -> None:
+        """Store a failure, now that it is believed."""
+
+
+def single(runs: Runs) -> Vector | Runs:
+    """A call with one point, as `Backend.one` reports it."""
+    return runs if runs.status[0] else runs.outputs[0]
+
+
+def in_doubt(runs: Runs) -> bool:
+    """Whether an outage could explain a call. NaN at some points, beside numbers at others, is none."""
+    status = runs.status.tobytes()
+    return any(kind in status for kind in OUTRIGHT) or (Status.NAN in status and Status.OK not in status)
 
 
 class Model(Protocol):

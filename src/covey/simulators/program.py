@@ -20,6 +20,7 @@ from covey.cluster.environment import clean_environment
 from covey.errors import InputError
 from covey.job.formats import MisfitError
 from covey.job.program import STDERR, STDOUT, Program, find_executable, step_stream
+from covey.job.secrets import masked
 from covey.job.simulator import Simulator
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.seams import Runs, Status, join
@@ -165,6 +166,7 @@ class ProgramModel:
         return graded(self._simulator, outputs[None], (raw,))
 
     def _failure(self, status: Status, message: str, part: Part) -> Runs:
+        message = masked(message, self._program.environment.values())
         if part.row is not None:
             message = f"for {self._simulator.table.place(part.row)}, {message}"
         return Runs.failure(1, self._simulator.observations, status, message)

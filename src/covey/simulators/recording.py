@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from covey.job.simulator import Simulator
 from covey.problem.arrays import Matrix, Vector, record
 from covey.problem.seams import Raw, Runs
+from covey.simulators.model import in_doubt
 
 # Where runs come from, other than a method:
 CHECKS = "checks"  # trying the models, judging a Gaussian, and outputs for each draw
@@ -68,6 +69,13 @@ class Recorder:
         self.method, self.step = CHECKS, 0
         self._blocks: list[RunBlock] = []
         self._alike: dict[tuple[Any, ...], list[tuple[Vector, Raw, float, float]]] = {}
+
+    def offer(self, simulator: int, points: Matrix, runs: Runs, seconds: float) -> Runs:
+        """Add a call, unless an outage could explain it. It then comes back with its time, for later."""
+        if in_doubt(runs):
+            return replace(runs, seconds=seconds)
+        self.add(simulator, points, runs, seconds)
+        return runs
 
     def add(self, simulator: int, points: Matrix, runs: Runs, seconds: float) -> None:
         if not (self.keeps_all or worth_keeping(seconds, runs)):

@@ -1,20 +1,30 @@
 """Trying the models before they are trusted. These runs are counted apart from any method's."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
 
 from covey.errors import InputError
 from covey.job.job import Job
-from covey.problem.arrays import Mask, Matrix, Vector
+from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
-from covey.problem.seams import Evaluator, Runs, Status, stream
+from covey.problem.seams import Ensemble, Evaluator, Raw, Runs, Status, stream
+from covey.simulators.evaluator import TaskEvaluator
+from covey.simulators.label_check import require_labels_agree
+from covey.simulators.scatter import Scatter
 
 MOST_TRIES = 200
 FEWEST_TRIES, PATIENCE = 8, 5.0  # a model that only ever fails is given up after this many runs and seconds
+MOST_HALVINGS = 16  # runs spent on telling which parameters of the noise a model reads
+SCATTER_SDS = 8.0  # by which two runs of a random model may differ, given how roughly its scatter is known
+# A model that ran well, but gave no output of some name, would do so at any other point too.
+MISNAMED = re.compile(
+    r'returned ".*, but not "|must return a mapping|has no column "|wrote no ".*Did you mean'
+)
 NEGLIGIBLE = 1e-3  # noise sds: a change in the outputs this small cannot move the posterior
 
 
@@ -23,18 +33,25 @@ class Trial:
     point: Vector
     outputs: Vector
     modelled: Mask
+    scatter: Scatter | None = None
+    failed: Vector | None = None  # the first point that was tried, if its run failed
 
 
-def _first_success(job: Job, evaluate: Evaluator) -> tuple[Vector, Vector]:
+def _first_success(job: Job, evaluate: Evaluator) -> Trial:
     """Near the start, not at it: a start of 0 can hide what a model depends on."""
-    rng, began, first = stream(0, "validation"), perf_counter(), None
+    rng, began, first, failed = stream(0, "validation"), perf_counter(), None, None
     for attempt in range(MOST_TRIES):
         point = job.parameters.perturb(rng, 0.01 if attempt == 0 else 0.5)
         if attempt == 1:
             point = job.parameters.start
         runs = evaluate.singly(point[None])
         if runs.ok[0]:
-            return point, runs.outputs[0]
+            return Trial(point, runs.outputs[0], job.problem.modelled, failed=failed)
+        failed = point if attempt == 0 and runs.failed[0] else failed
+        if MISNAMED.search(runs.message):
+            raise InputError(
+                f"{job.name}: {runs.message.rstrip('.?')}{'?' if runs.message[-1] == '?' else '.'}"
+            )
         first = (point, runs.message) if attempt == 1 or not first else first
         tired = attempt + 1 >= FEWEST_TRIES and perf_counter() - began > PATIENCE
         if tired and runs.status[0] != Status.INFEASIBLE:
@@ -78,27 +95,61 @@ def _check_vectorized(job: Job, evaluate: Evaluator, centre: Vector) -> None:
                 )
 
 
-def _modelled(job: Job, evaluate: Evaluator, point: Vector, outputs: Vector) -> Mask:
-    """A model is handed the noise parameters too. Find whether it reads them."""
-    modelled = job.problem.modelled.copy()
-    handed = np.zeros_like(modelled)
-    for simulator in job.simulators:
-        handed |= simulator.sees(len(point))
-    suspects, other = handed & ~modelled, job.parameters.perturb(stream(0, "noise"), 0.5)
-    if suspects.any():
-        moved = evaluate.singly(np.where(suspects, other, point)[None])
-        if not np.array_equal(moved.outputs[0], outputs):
-            modelled |= suspects
+def _check_labels(job: Job, evaluate: Evaluator, point: Vector) -> None:
+    """Straight after a good run at this point."""
+
+    def latest() -> list[Raw] | None:
+        raw = evaluate.raw if isinstance(evaluate, TaskEvaluator) else []
+        return raw if len(raw) == len(job.simulators) else None
+
+    def elsewhere() -> list[Raw] | None:
+        other = point + 0.3 * (job.parameters.perturb(stream(0, "labels"), 0.5) - point)
+        return latest() if evaluate.singly(other[None]).ok[0] else None
+
+    if first := latest():
+        require_labels_agree(job.simulators, first, elsewhere)
+
+
+def _modelled(job: Job, evaluate: Evaluator, trial: Trial) -> Mask:
+    """A model is handed the parameters of the noise and of other priors too. Find which of them it reads."""
+    parameters, point, modelled = job.parameters, trial.point, trial.modelled.copy()
+    handed = np.any([simulator.sees(len(point)) for simulator in job.simulators], axis=0)
+    other = parameters.perturb(stream(0, "noise"), 0.5)
+    random = trial.scatter and trial.scatter.kind != "jitter"
+    allowed = SCATTER_SDS * trial.scatter.sd if trial.scatter and random else 0.0
+
+    def read(suspects: Indices) -> bool:
+        for share in 0.5 ** np.arange(12):  # as far as the prior allows
+            moved = point.copy()
+            moved[suspects] += share * (other - point)[suspects]
+            if np.isfinite(parameters.log_prior(moved)):
+                return not (abs(evaluate.singly(moved[None]).outputs[0] - trial.outputs) <= allowed).all()
+        return True
+
+    suspects = np.flatnonzero(handed & ~modelled)
+    waiting, tries = [suspects] * bool(len(suspects)), 0
+    while waiting:
+        suspects, tries = waiting.pop(), tries + 1
+        if tries > MOST_HALVINGS or read(suspects):
+            if len(suspects) == 1 or tries > MOST_HALVINGS:
+                modelled[suspects] = True
+            else:
+                waiting += np.array_split(suspects, 2)
     return modelled
 
 
-def try_models(job: Job, evaluate: Evaluator, thorough: bool = True) -> Trial:
-    point, outputs = _first_success(job, evaluate)
+def try_models(job: Job, evaluate: Evaluator) -> Trial:
+    """That they run, and give what the data needs."""
+    trial = _first_success(job, evaluate)
+    _check_labels(job, evaluate, trial.point)
     if any(simulator.vectorized for simulator in job.simulators):
-        _check_vectorized(job, evaluate, point)
-    return Trial(
-        point, outputs, _modelled(job, evaluate, point, outputs) if thorough else job.problem.modelled
-    )
+        _check_vectorized(job, evaluate, trial.point)
+    return trial
+
+
+def examine(job: Job, ensemble: Ensemble, trial: Trial) -> Trial:
+    """Go on to find how far the models scatter, and which parameters they read."""
+    return replace(trial, modelled=ensemble.once(lambda evaluate: _modelled(job, evaluate, trial)))
 
 
 def _gap(term: Term, point: Vector, first: Vector, second: Vector) -> float:

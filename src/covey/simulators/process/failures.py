@@ -1,5 +1,7 @@
 """Keeping the folders of the first few failed runs."""
 
+import os
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +12,7 @@ from covey.problem.arrays import Vector
 
 KEPT = 5
 NOTE = "covey-failure.txt"
+WHERE_KEPT = re.compile(r" Its folder (?:is kept in (.*/run-\d+)\.|could not be kept whole in .*)$")
 
 
 def describe(free: Mapping[str, int | slice], point: Vector) -> str:
@@ -38,3 +41,13 @@ def keep(folder: Path, failures: Path | None, note: str) -> str:
             return f" Its folder could not be kept whole in {kept}: {error}."
         return f" Its folder is kept in {kept}."
     return ""
+
+
+def without_folder(message: str) -> str:
+    return WHERE_KEPT.sub("", message)
+
+
+def discard(message: str) -> None:
+    """Give up the place of a kept folder whose failure was not the point's, or has been kept already."""
+    if (found := WHERE_KEPT.search(message)) and found[1] and os.path.isfile(os.path.join(found[1], NOTE)):
+        shutil.rmtree(found[1], ignore_errors=True)
