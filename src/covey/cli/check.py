@@ -2,9 +2,11 @@
 
 from argparse import Namespace
 from contextlib import ExitStack
+from math import exp
 
 from covey.cli.jobs import job_of
 from covey.cli.streams import prints_to_stderr
+from covey.errors import listing
 from covey.job.job import Job
 from covey.job.program import Program
 from covey.job.settings import default_chains
@@ -12,6 +14,18 @@ from covey.parallel.communicator import Communicator
 from covey.report.words import duration, table
 from covey.runner.session import open_ensemble
 from covey.simulators.validation import try_models
+
+
+def _statistics(job: Job, name: str) -> list[str]:
+    dataset, terms = job.datasets[name], [term for term in job.problem.terms if term.experiment == name]
+    lines = [f"  {term.column} has {term.describe(job.parameters.labels)}." for term in terms]
+    if dataset.label:
+        lines.append(
+            f"  Members fitted ({len(dataset.fitted):,}): {listing((m.name for m in dataset.fitted), 4)}."
+        )
+    if held := [member.name for member in dataset.members if member.held_out]:
+        lines.append(f"  Held out ({len(held):,}): {listing(held, 4)}.")
+    return lines
 
 
 def _what_was_read(job: Job) -> list[str]:
@@ -23,6 +37,9 @@ def _what_was_read(job: Job) -> list[str]:
     ]
     rows += [[name, "fixed", str(value)] for name, value in job.fixed.items()]
     lines = [table(rows, left=2), ""]
+    if job.keys.constraints:
+        share = f" leave {100 * exp(parameters.log_mass):.2g}% of the prior" * (not parameters.endless.any())
+        lines += [f"The constraints {listing(job.keys.constraints)}{share or ' hold at the start'}.", ""]
     for experiment in job.experiments:
         data = experiment.table
         observed = ", ".join(f"{name} ({len(rows):,})" for name, rows in experiment.observed.items())
@@ -31,7 +48,8 @@ def _what_was_read(job: Job) -> list[str]:
         )
         lines.append(f"  Observed: {observed}.")
         simulator = job.simulator_of(experiment)
-        if experiment is not simulator.experiments[0]:
+        lines += _statistics(job, experiment.name)
+        if experiment.name not in (simulator.experiments[0].name, simulator.experiments[0].member_of):
             lines.append(f"  It shares each run of {simulator.name} with {simulator.experiments[0].name}.")
         elif isinstance(simulator.model, Program):
             lines += [f"  {note}" for note in simulator.model.notes]

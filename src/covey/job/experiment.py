@@ -23,10 +23,16 @@ class Experiment:
     reading: Reading | None = None  # of a program's result
     source: str = field(default="", repr=False)  # a digest of its model's code, and of how that is read
     match: tuple[str, ...] | None = None  # the columns that pair its rows with a result's; by default, any
+    member_of: str = ""  # if this is one member of an experiment, named as in "curves[cold]"
+    places: Indices | None = None  # of a member's observations among the problem's
 
     @property
     def observations(self) -> int:
         return sum(len(rows) for rows in self.observed.values())
+
+    @property
+    def positions(self) -> Indices:
+        return self.first + np.arange(self.observations) if self.places is None else self.places
 
     @cached_property
     def needed(self) -> Mask:

@@ -4,8 +4,26 @@ from collections.abc import Mapping
 
 from covey.job.functions import digest_of
 from covey.job.job import Job
+from covey.problem.parameters import Parameter
+from covey.problem.priors import FAMILIES
 
 MODEL = ".model"  # the ending of the parts that `--same-model` may excuse
+
+
+def _prior(block: Parameter) -> str:
+    """In a hierarchy, the numbers that stand in for the parents depend on their starts, and do not count."""
+    ties: list[object] = [part for item in block.links.items() for part in item]
+    if block.field:
+        ties += [block.field.places, block.field.kernel, block.field.length]
+    priors = []
+    for p in block.stated or block.priors:
+        stated = (
+            v
+            for key, v in zip(FAMILIES[p.family].arguments, p.arguments, strict=True)
+            if key not in block.links
+        )
+        priors.append((p.family, *map(float, (*stated, p.lower, p.upper))))
+    return digest_of(*priors, *ties)
 
 
 def fingerprint(job: Job) -> dict[str, str]:
@@ -16,10 +34,18 @@ def fingerprint(job: Job) -> dict[str, str]:
         "the order of the observations": digest_of(*((t.experiment, t.column) for t in job.problem.terms)),
         "correlations": digest_of(parameters.correlation),
     }
+    if parameters.constraints:
+        constraints = parameters.constraints
+        parts["constraints"] = digest_of(
+            *sorted("".join(t.split()) for t in constraints.texts), constraints.definitions
+        )
     for block in parameters.blocks:
-        priors = [(p.family, *map(float, (*p.arguments, p.lower, p.upper))) for p in block.priors]
-        parts[f"parameters.{block.name} (its prior)"] = digest_of(*priors)
+        parts[f"parameters.{block.name} (its prior)"] = _prior(block)
     parts |= {f"parameters.{name} (its value)": digest_of(value) for name, value in job.fixed.items()}
+    for name, dataset in job.datasets.items():
+        if dataset.label:
+            members = (part for member in dataset.fitted for part in (member.name, member.rows))
+            parts[f"experiments.{name} (its fitted members)"] = digest_of(dataset.label, *members)
     for experiment in job.experiments:
         place, simulator = f"experiments.{experiment.name}", job.simulator_of(experiment)
         for name, values in experiment.table.columns.items():

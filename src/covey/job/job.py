@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
+from copy import copy
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,25 +10,24 @@ from typing import Any
 import numpy as np
 
 from covey.errors import InputError
+from covey.job.derived import read_derived
 from covey.job.experiment import Experiment
 from covey.job.functions import Loader
 from covey.job.keys import validate
-from covey.job.observations import Observer, at, positive_names
-from covey.job.parameters import check_name, read_parameters
-from covey.job.schema import ExperimentKeys, JobKeys
+from covey.job.members import Dataset, read_dataset
+from covey.job.places import check_name
+from covey.job.schema import JobKeys
 from covey.job.settings import default_chains, read_settings, seconds
-from covey.job.simulator import Simulator, share
-from covey.job.simulator_keys import SimulatorLoader, resolved
-from covey.job.tables.table import Table, read_table, table_from
+from covey.job.simulator import Simulator
+from covey.job.simulator_keys import resolved
+from covey.job.statement import Statement, with_default_priors
 from covey.methods.mcmc.state import Settings
 from covey.methods.registry import METHODS
-from covey.problem.noise import Term
-from covey.problem.posterior import Problem
 
 
 def _plain(value: Any, path: tuple[str, ...] = ()) -> Any:
     """A Python caller's tuples, paths and NumPy values, as TOML would give them."""
-    if len(path) == 3 and path[0] in ("experiments", "simulators") and path[2] in ("data", "model"):
+    if len(path) == 3 and path[0] in ("experiments", "simulators") and path[2] in ("data", "each", "model"):
         return value
     if isinstance(value, Mapping):
         return {key: _plain(item, (*path, key)) for key, item in value.items()}
@@ -56,30 +56,29 @@ class Job:
         if not self.keys.experiments:
             raise InputError(f"{name}: experiments: there are none. Add an [experiments.NAME] table.")
 
-        noises = [noise for each in self.keys.experiments.values() for noise in each.observe.values()]
-        positive = {
-            name.split("[")[0] for noise in noises for name in positive_names(noise) if "[" not in name
-        }
-        self.parameters, self.fixed = read_parameters(
-            self.keys.parameters, self.keys.correlations, positive, name
-        )
-        self._terms: list[Term] = []
-        self.noise_names = frozenset(positive)
-        loader = SimulatorLoader(name, Loader(self.folder), self.noise_names)
-        self.simulators = share([self._simulator(*item, loader) for item in self.keys.experiments.items()])
-        self.neighbours = dict(loader.loader.neighbours)  # modules beside the models
-        self.problem = self._problem()
+        self.datasets = {key: self._dataset(key) for key in self.keys.experiments}
+        self.keys, loader = with_default_priors(self.keys, self.datasets, name), Loader(self.folder)
+        self._adopt(Statement(name, self.keys, self.datasets, loader))
+        self.derived = read_derived(self.keys, self.parameters, self.fixed, loader, name)
+        self.held_out = self._held_out()
+        self.neighbours = dict(loader.neighbours)  # modules beside the models
         self.settings(seed=0, chains=default_chains(self.keys.mcmc, ranks=1))
 
     @property
     def experiments(self) -> list[Experiment]:
-        """In the order of the problem's outputs."""
+        """In the order of the problem's outputs. One that has members is here once, with all their rows."""
+        fed = (each for simulator in self.simulators for each in simulator.experiments)
         return sorted(
-            (e for simulator in self.simulators for e in simulator.experiments), key=lambda e: e.first
+            {self.statement.wholes.get(each.member_of, each) for each in fed}, key=lambda each: each.first
         )
 
     def simulator_of(self, experiment: Experiment) -> Simulator:
-        return next(simulator for simulator in self.simulators if experiment in simulator.experiments)
+        """Of an experiment that has members, the first one's."""
+        return next(
+            simulator
+            for simulator in self.simulators
+            if any(fed is experiment or fed.member_of == experiment.name for fed in simulator.experiments)
+        )
 
     def settings(self, seed: int, chains: int) -> Settings:
         return read_settings(self.keys.mcmc, self.problem, seed, chains, f"{self.name}: mcmc")
@@ -88,53 +87,39 @@ class Job:
         """The method's own table."""
         return METHODS[method].options(**dict(getattr(self.keys, method, ())))
 
-    def _table(self, keys: ExperimentKeys, name: str) -> Table:
-        if isinstance(keys.data, str | PathLike):
-            return read_table(self.folder / keys.data, keys.columns)
-        if not hasattr(keys.data, "keys"):
-            raise InputError("must be a file's name, or a table of named columns.")
-        return table_from(keys.data, f'the data of "{name}"', keys.columns)
-
-    def _simulator(self, name: str, keys: ExperimentKeys, loader: SimulatorLoader) -> Simulator:
-        """An experiment's terms of the likelihood, and the simulator that would feed it alone."""
+    def _dataset(self, name: str) -> Dataset:
         place = f"{self.name}: experiments.{name}"
         check_name(name, place)
-        with at(f"{place}.data"):
-            table = self._table(keys, name)
-        for key in keys.constants.keys() & self.keys.parameters.keys():
-            raise InputError(f'{place}.constants.{key}: "{key}" is already a parameter.')
-        own = {
-            key: np.array(v, float) if isinstance(v, list) else float(v) for key, v in keys.constants.items()
+        return read_dataset(self.keys.experiments[name], self.folder, name, place)
+
+    def _adopt(self, statement: Statement) -> None:
+        self.statement, self.datasets, self.problem = statement, statement.datasets, statement.problem
+        self.parameters, self.fixed, self.simulators = (
+            statement.parameters,
+            statement.fixed,
+            statement.simulators,
+        )
+        self.noise_names = statement.noise_names
+
+    def for_members(self, datasets: Mapping[str, Dataset]) -> "Job":
+        """A job that runs these experiments alone, with other members. `statement.carry` gives its points."""
+        other = copy(self)
+        other._adopt(self.statement.for_members(datasets))
+        other.held_out = None
+        return other
+
+    def _held_out(self) -> "Job | None":
+        held = {
+            name: data.swapped()
+            for name, data in self.datasets.items()
+            if len(data.fitted) < len(data.members)
         }
-        constants = self.fixed | own
-        if not keys.observe:
-            raise InputError(f"{place}.observe: name at least one observed column.")
-        observer, observed = Observer(name, table, self.parameters, constants, self.folder), {}
-        first = self._terms[-1].span.stop if self._terms else 0
-        for column, noise in keys.observe.items():
-            with at(f"{place}.observe.{column}"):
-                self._terms.append(
-                    observer.term(column, noise, self._terms[-1].span.stop if self._terms else 0)
-                )
-            observed[column] = self._terms[-1].rows
-
-        spans = self.parameters.spans
-        free = {b.name: spans[b.name] if b.vector else spans[b.name].start for b in self.parameters.blocks}
-        return loader.load(keys, Experiment(name, place, table, observed, first, constants), free)
-
-    def _problem(self) -> Problem:
-        """Noise parameters are taken not to affect a Python model. The check before a run tests that."""
-        noise, modelled = np.zeros((2, self.parameters.size), bool)
-        noise[[index for term in self._terms for index in term.parameters]] = True
-        for simulator in self.simulators:
-            modelled |= simulator.sees(self.parameters.size) & (~noise | simulator.declared)
-        for block in self.parameters.blocks:
-            if not (noise | modelled)[self.parameters.spans[block.name]].any():
-                raise InputError(
-                    f"{self.name}: parameters.{block.name}: is not used by any model, template or noise. "
-                    "Use it, fix it with a value, or remove it."
-                )
-        return Problem(self.parameters, self._terms, modelled, all(s.vectorized for s in self.simulators))
+        other = self.for_members(held) if held else None
+        if other and not other.simulators:
+            raise InputError(
+                f"{self.name}: experiments.{next(iter(held))}.holdout: those members have no observations."
+            )
+        return other
 
 
 def load_job(path: str | PathLike[str], overrides: Mapping[str, Any] | None = None) -> Job:

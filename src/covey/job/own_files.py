@@ -44,13 +44,16 @@ def _as_mapping(keys: Any) -> Any:
     """A job's keys, without the tables that a Python caller gave."""
     if hasattr(keys, "model_fields_set"):
         given = {key: getattr(keys, key) for key in keys.model_fields_set}
-        return {k: _as_mapping(v) for k, v in given.items() if k != "data" or not hasattr(v, "keys")}
+        return {
+            k: _as_mapping(v) for k, v in given.items() if k not in ("data", "each") or not hasattr(v, "keys")
+        }
     return {key: _as_mapping(item) for key, item in keys.items()} if isinstance(keys, dict) else keys
 
 
 def own_files(job: Job) -> list[Path]:
     """The job file, each file that it names, its models' source, and each file that is named in that."""
     found = [job.folder / job.name, *(job.folder / fed.table.name for fed in job.experiments)]
+    found += [*(path for data in job.datasets.values() for path in data.files)]
     for key, name in _names(_as_mapping(job.keys)):
         found.append(job.folder / name)
         if key in ("files", "links"):

@@ -6,58 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, create_model
 
 from covey.job.dask_keys import DaskKeys
-from covey.job.keys import Count, Keys, Number, Positive
+from covey.job.keys import Count, Keys, Positive
 from covey.job.program import ProgramKeys
+from covey.job.statistical_keys import CorrelationKeys, NoiseKeys, Numbers, ParameterKeys
 from covey.methods.protocol import NoOptions
 from covey.methods.registry import METHODS
 
-MOST_PARAMETERS = 1000
 MOST_CHAINS = 4096
 
-Numbers = Number | list[Number]  # a list gives one value for each element of a vector
-Bounds = float | list[float]
 Steps = Annotated[int, Field(ge=0)]
 RunCount = Annotated[float, Field(ge=1, le=1e15)]
 if TYPE_CHECKING:
     MethodName = str
 else:
     MethodName = Literal[*METHODS]
-
-
-class ParameterKeys(Keys):
-    prior: str | None = None
-    value: Numbers | None = None
-    size: Annotated[int, Field(ge=1, le=MOST_PARAMETERS)] | None = None
-    unit: str = ""
-    start: Numbers | None = None
-    lower: Bounds | None = None
-    upper: Bounds | None = None
-    mean: Numbers | None = None
-    sd: Numbers | None = None
-    mu: Numbers | None = None
-    sigma: Numbers | None = None
-    loc: Numbers | None = None
-    scale: Numbers | None = None
-    df: Numbers | None = None
-    shape: Numbers | None = None
-    a: Numbers | None = None
-    b: Numbers | None = None
-
-
-class CorrelationKeys(Keys):
-    parameters: list[str]
-    matrix: list[list[Number]]
-
-
-class NoiseKeys(Keys):
-    sd: Positive | str | None = None
-    relative: Positive | str | None = None
-    covariance: Any = None
-    scale: Literal["linear", "log"] = "linear"
-    factor: str | None = None
-    offset: str | None = None
-    gain: str | None = None
-    df: Positive | str | None = None
 
 
 class SimulatorKeys(ProgramKeys):
@@ -72,7 +34,10 @@ class SimulatorKeys(ProgramKeys):
 
 
 class ExperimentKeys(SimulatorKeys):
-    data: Any
+    data: Any = None
+    group: str | None = None
+    each: Any = None
+    holdout: list[str | int] = Field(default_factory=list)
     columns: dict[str, str] | list[str] | None = None
     simulator: str | None = None
     observe: dict[str, NoiseKeys]
@@ -121,6 +86,8 @@ class JobKeys(MethodTables):
     max_outage: Positive | str | None = None
     parameters: dict[str, ParameterKeys]
     correlations: list[CorrelationKeys] = Field(default_factory=list)
+    constraints: list[str] = Field(default_factory=list)
+    derived: dict[str, Any] = Field(default_factory=dict)
     simulators: dict[str, SimulatorKeys] = Field(default_factory=dict)
     experiments: dict[str, ExperimentKeys]
     mcmc: McmcKeys = Field(default_factory=McmcKeys)

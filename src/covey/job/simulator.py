@@ -44,7 +44,7 @@ class Simulator:
     @cached_property
     def positions(self) -> Indices:
         """Where the outputs of a call lie among the problem's."""
-        return np.concatenate([e.first + np.arange(e.observations) for e in self.experiments])
+        return np.concatenate([experiment.positions for experiment in self.experiments])
 
     @cached_property
     def handed(self) -> tuple[str, ...]:

@@ -226,6 +226,27 @@ class Parameters:
         with np.errstate(all="ignore"):
             return self.ties.from_normal(u, points) if self.ties else points
 
+    def redraw(self, points: Matrix, which: Mask, rng: np.random.Generator) -> Matrix:
+        """With some that no copula ties drawn afresh, given their parents. Constraints are ignored."""
+        u = rng.standard_normal(points.shape)
+        points = np.where(which, self._each(Scales.from_normal, u, skip_tied=True), points)
+        for conditional in self.ties.conditionals if self.ties else ():
+            members = conditional.members
+            with np.errstate(all="ignore"):
+                drawn = conditional.from_score(u[:, members], points)
+            points[:, members] = np.where(which[members], drawn, points[:, members])
+        return points
+
+    def log_prior_of(self, points: Array, which: Mask) -> Array:
+        """The density that `redraw` draws from."""
+        alone = (self.priors[i].log_density(points[..., i]) for i in np.flatnonzero(which & ~self.tied))
+        total = sum(alone, np.zeros(points.shape[:-1]))
+        for conditional in self.ties.conditionals if self.ties else ():
+            if (own := which[conditional.members]).any():
+                with np.errstate(all="ignore"):
+                    total = total + conditional.log_densities(points)[..., own].sum(axis=-1)
+        return np.where(np.isnan(total), -inf, total)
+
     def perturb(self, rng: np.random.Generator, fraction: float) -> Vector:
         """A point within `fraction` of the start, where the prior is not zero.
 

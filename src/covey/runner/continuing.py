@@ -50,6 +50,7 @@ def describe(job: Job, modelled: Mask, ranks: int, old: Study | None) -> Study:
         job.keys.title, without_secrets(job.text), seed, parameters.blocks, parameters.correlation, job.fixed,
         problem.terms, modelled, problem.vectorized, columns, fingerprint(job), provenance,
         tuple(signature(simulator, parameters.size, job.noise_names) for simulator in job.simulators),
+        constraints=parameters.constraints,
     )  # fmt: skip
 
 

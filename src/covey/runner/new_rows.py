@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from covey.errors import InputError, listing, suggest
 from covey.job.experiment import Experiment
 from covey.job.job import Job
-from covey.job.observations import Observer, at, positive_names
+from covey.job.members import undivided
+from covey.job.observations import Observer, positive_names
 from covey.job.program import Program
-from covey.job.schema import ExperimentKeys, NoiseKeys
+from covey.job.schema import ExperimentKeys
+from covey.job.statistical_keys import NoiseKeys
 from covey.job.tables.table import Table, read_table, table_from
 from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
@@ -115,13 +117,11 @@ def at_new_rows(job: Job, experiment: Experiment, given: Table) -> tuple[Job, li
     columns = {name: values for name, values in table.columns.items() if name in experiment.table.names}
     columns |= dict.fromkeys(experiment.observed, np.ones(table.rows))
     ones = replace(table, names=tuple(columns), columns=columns)
-    observer = Observer(
-        experiment.name, ones, job.parameters, job.fixed | dict(experiment.constants), job.folder
-    )
+    constants, loader = job.fixed | dict(experiment.constants), job.statement.loader
+    observer = Observer(experiment.name, experiment.place, undivided(ones), job.parameters, constants, loader)
     for column, keys in job.keys.experiments[experiment.name].observe.items():
         no_band = _why_no_band(keys, experiment.table, table)
-        with at(f'the noise of "{column}"'):
-            term = observer.term(column, NoiseKeys(sd=1.0) if no_band else keys, len(targets) * table.rows)
+        term = observer.term(column, NoiseKeys(sd=1.0) if no_band else keys, len(targets) * table.rows)
         targets.append(Target(term, keys.relative is not None, no_band))
     alone, every = copy.copy(job), np.arange(table.rows)
     moved = replace(experiment, table=table, observed=dict.fromkeys(experiment.observed, every), first=0)

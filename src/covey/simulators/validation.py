@@ -82,7 +82,10 @@ def _check_vectorized(job: Job, evaluate: Evaluator, centre: Vector) -> None:
             f"at a time. The model is marked vectorized. {advice}"
         )
     vectorized = {
-        fed.name: each.place for each in job.simulators if each.vectorized for fed in each.experiments
+        fed.member_of or fed.name: each.place
+        for each in job.simulators
+        if each.vectorized
+        for fed in each.experiments
     }
     for term in job.problem.terms:
         if term.experiment in vectorized and both.any():

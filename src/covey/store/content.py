@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from covey.assess.holdout import HeldOut
 from covey.methods.laplace.check import Check
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.mcmc.failures import Cut
@@ -16,6 +17,7 @@ from covey.problem.arrays import Array, Mask, Matrix, Vector, record
 from covey.problem.likelihoods import Term
 from covey.problem.parameters import Parameter, Parameters
 from covey.problem.posterior import Problem
+from covey.problem.priors.constraints import Constraints
 from covey.simulators.signature import Signature
 from covey.store.frames import StoredRuns
 
@@ -45,10 +47,12 @@ class Study:
     data_files: dict[str, str] = field(default_factory=dict)  # a digest of each that the models read
     units: dict[str, dict[str, str]] = field(default_factory=dict)  # by experiment, then by column
     plot_against: dict[str, str] = field(default_factory=dict)  # a column, by experiment
+    constraints: Constraints | None = None
 
     @cached_property
     def problem(self) -> Problem:
-        return Problem(Parameters(self.blocks, self.correlation), self.terms, self.modelled, self.vectorized)
+        parameters = Parameters(self.blocks, self.correlation, self.constraints)
+        return Problem(parameters, self.terms, self.modelled, self.vectorized)
 
 
 @record
@@ -66,6 +70,18 @@ class Cursor:
     remaining: int = 0  # runs under the job's cap, after its last step
     spent: bool = False  # whether the cap ended its last step
     options: bytes = b""  # its table in the job, encoded
+
+
+@record
+class Appraisal:
+    """What only the job can compute from a posterior. Any work by a method makes it out of date."""
+
+    asked: str  # a digest of what the job asked for
+    derived: dict[str, Array] = field(default_factory=dict)  # by name, (chain, draw) or (chain, draw, size)
+    derived_from: dict[str, dict[str, Array]] = field(default_factory=dict)  # each Gaussian's, (draw, ...)
+    held_out: tuple[HeldOut, ...] = ()
+    densities: dict[str, Matrix] = field(default_factory=dict)  # a user's likelihood, by its term's number
+    notes: tuple[str, ...] = ()
 
 
 @record
@@ -89,6 +105,7 @@ class Checkpoint:
     cap: int | None = None  # the job's `max_evaluations`
     rechecks: int = 0  # those of `check_evaluations` that were made on continuing
     reused: dict[str, int] = field(default_factory=dict)  # runs taken from other results, by their digests
+    appraisal: Appraisal | None = None
 
     @property
     def evaluations(self) -> int:

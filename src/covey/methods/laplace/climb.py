@@ -243,7 +243,7 @@ class Ascent:
             elif ratio > 0.7:
                 self.radius = max(self.radius, 2 * length)
             if ratio > 1e-3:
-                self.move_to(self.nuisance.search(trial, self.nuisance.scales))
+                self.move_to(self.nuisance.follow(trial))
                 return None
         return Stop.BLOCKED if failed else Stop.STALLED
 
@@ -291,11 +291,11 @@ class Ascent:
                 )
                 point = quadratic.arrive(quadratic.solve(site.sizes).move)
                 guess = Site(self.problem, point, site.outputs + self.jacobian @ (point - site.point))
-                guess = nuisance.search(guess, nuisance.scales)
+                guess = nuisance.follow(guess)
             if guess.lp > site.lp + self.full.gain + 0.5 and (
                 real := visit(self.problem, self.evaluate, guess.point)
             ):
-                best = max(best, nuisance.search(real, nuisance.scales), key=lambda option: option.lp)
+                best = max(best, nuisance.follow(real), key=lambda option: option.lp)
         if not best.lp > site.lp + self.full.gain + 0.01:
             return False
         if best.outputs is site.outputs:

@@ -45,7 +45,9 @@ def inverse_hessian(ending: Ending) -> Inverse | None:
     else:
         return None
     steps *= shrink
-    hessian = axes.T @ observed_precision(site, ascent.jacobian) @ axes + bends / np.outer(steps, steps)
+    hessian = axes.T @ (
+        observed_precision(site, ascent.jacobian) + ending.pressure
+    ) @ axes + bends / np.outer(steps, steps)
     scale = np.maximum(sqrt(6) * jitter / steps**2, LEAST_ERROR) ** -0.5
     inverse = invert(axes * scale, hessian * np.outer(scale, scale))
     flat = inverse.flat | linear.flat

@@ -14,6 +14,7 @@ from scipy import special as sp
 from covey.methods.laplace.site import Site
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.likelihoods import Term
+from covey.problem.matrices import absolute
 from covey.problem.posterior import Problem
 from covey.problem.priors import FAMILIES
 
@@ -22,6 +23,7 @@ QUANTILES = sp.ndtr(np.linspace(-4, 4, 17))
 FACTORS = np.exp(np.linspace(-3, 3, 25))
 ZOOM = np.linspace(0, 1, 9)
 LEVEL = 0.02  # a drop in lp across a bracket that is small enough for a parabola
+MOST_JOINT, JOINT_STEP = 8, 0.01  # scales that are moved together, and the step of their logarithms
 BLOCK = 2**21  # numbers held at once when every candidate needs its own residuals
 
 
@@ -35,6 +37,14 @@ class Nuisance:
         self.levels = [j for j in self.everything if any(j in term.sizes for term, _ in terms)]
         self.scales = [j for j in self.everything if any(j in term.scales for term, _ in terms)]
         self._terms = {j: [pair for pair in terms if j in pair[0].parameters] for j in self.everything}
+        # Scales that trade off, as a discrepancy's size and length do, are slow to move one at a time.
+        traded = {
+            j
+            for term, _ in terms
+            if term.normal and not all(map(term.proportional, term.scales))
+            for j in term.scales
+        }
+        self._joint = [j for j in self.scales if j in traded] if 1 < len(traded) <= MOST_JOINT else []
         self._grids = {j: self._prior_grid(j) for j in self.everything}
 
     def _prior_grid(self, j: int) -> Vector:
@@ -45,12 +55,49 @@ class Nuisance:
     def search(self, site: Site, indices: Iterable[int]) -> Site:
         """Move each of these parameters in turn to its best value, with the rest held still."""
         point = site.point
-        for j in indices:
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            for j in indices:
                 value = self._best(point, site.outputs, j)
-            point = point.copy()
-            point[j] = value
+                point = point.copy()
+                point[j] = value
+            point = self._together(point, site.outputs) if self._joint else point
         return site if point is site.point else Site(self.problem, point, site.outputs)
+
+    def follow(self, site: Site) -> Site:
+        """Bring the scales to their best values, from near them."""
+        return self.search(site, [j for j in self.scales if j not in self._joint])
+
+    def _together(self, point: Vector, outputs: Vector) -> Vector:
+        """Newton's method in the logarithms, with differences for derivatives."""
+        parameters, count = self.problem.parameters, len(self._joint)
+        first, second = np.triu_indices(count, 1)
+        axes = JOINT_STEP * np.eye(count)
+        stencil = np.vstack([0 * axes[0], axes, -axes, axes[first] + axes[second]])
+
+        def moved(logs: Matrix) -> Matrix:
+            points = np.repeat(point[None], len(logs), axis=0)
+            points[:, self._joint] *= np.exp(logs)
+            return points
+
+        for _ in range(20):
+            (here,), above, below, both = np.split(
+                self.problem.log_posterior(moved(stencil), outputs), [1, 1 + count, 1 + 2 * count]
+            )
+            bends = np.diag(2 * here - above - below)
+            bends[first, second] = bends[second, first] = above[first] + above[second] - both - here
+            if not np.isfinite(bends).all():  # beside a bound
+                for j in self._joint:
+                    point = _along(point, j, np.array([self._best(point, outputs, j)]))[0]
+                return point
+            move = JOINT_STEP * np.linalg.solve(absolute(bends) + 1e-9 * np.eye(count), (above - below) / 2)
+            trials = moved(np.outer([1, 0.3, 0.05], move / max(1.0, abs(move).max() / 2))).clip(
+                parameters.lower, parameters.upper
+            )
+            gains = self.problem.log_posterior(trials, outputs) - here
+            point = trials[gains.argmax()] if gains.max() > 0 else point
+            if not gains.max() > 1e-4:
+                break
+        return point
 
     def _best(self, point: Vector, outputs: Vector, j: int) -> float:
         parameters, here = self.problem.parameters, point.item(j)

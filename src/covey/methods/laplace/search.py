@@ -11,7 +11,7 @@ from covey.methods.laplace.differences import Differences
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.laplace.inversion import Inverse, invert_differenced
 from covey.methods.laplace.site import Site
-from covey.problem.arrays import Mask, Matrix
+from covey.problem.arrays import Mask, Matrix, Vector
 from covey.problem.parameters import Parameters
 from covey.problem.seams import stream
 
@@ -63,6 +63,7 @@ class Ending:
     stop: Stop
     site: Site
     inverse: Inverse
+    pressure: Matrix | float = 0.0  # added to the precision, for bounds that hold the mode
 
 
 def conclude(ascent: Ascent, stop: Stop) -> Ending:
@@ -73,12 +74,27 @@ def conclude(ascent: Ascent, stop: Stop) -> Ending:
         errors = differences.audit(site, ascent.jacobian)
         sharp = invert_differenced(ascent.precision + np.diag(_unfelt(ascent)), errors).margin > SHARP
         if stop == Stop.BUDGET or (sharp and stop != Stop.STALLED) or not differences.sharpen(site, errors):
-            inverse = invert_differenced(observed_precision(site, ascent.jacobian), errors)
-            return Ending(ascent, stop, site, inverse)
+            return _ending(ascent, stop, errors)
         ascent.restart()
         stop = ascent.run(TOLERANCE, last_run(differences))
     nothing, nobody = np.full((size, size), np.nan), np.zeros(size, bool)
     return Ending(ascent, Stop.BLOCKED, ascent.site, Inverse(nothing, nobody, nobody, np.eye(size), 0.0))
+
+
+def _ending(ascent: Ascent, stop: Stop, errors: Vector) -> Ending:
+    """Where only a bound holds the mode, the posterior falls from it as an exponential does, whose variance
+    is one over the square of its slope.
+    """
+    site, parameters = ascent.site, ascent.problem.parameters
+    precision = observed_precision(site, ascent.jacobian)
+    inverse, slopes = invert_differenced(precision, errors), site.gradient(ascent.jacobian)
+    pressed = site.point == np.where(slopes > 0, parameters.upper, parameters.lower)
+    if inverse.rising.any() and pressed.any():
+        pressure = np.diag(np.where(pressed, slopes**2, 0.0))
+        held = invert_differenced(precision + pressure, errors)
+        if not held.lost.size:
+            return Ending(ascent, stop, site, held, pressure)
+    return Ending(ascent, stop, site, inverse)
 
 
 def _unfelt(ascent: Ascent) -> Mask:

@@ -6,6 +6,7 @@ precision makes white. The bounds become linear constraints there.
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from math import sqrt
 
 import numpy as np
@@ -17,6 +18,7 @@ from covey.methods.laplace.hessian import inverse_hessian
 from covey.methods.laplace.inversion import blank
 from covey.methods.laplace.search import TOLERANCE, Ending, conclude, first_site, gaussian_of, last_run
 from covey.methods.laplace.site import Site, visit
+from covey.methods.laplace.stages import in_stages
 from covey.methods.laplace.vbayes import finish, second_opinions
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.posterior import Problem
@@ -33,22 +35,28 @@ PENALTY = 1e6  # the drop in lp that stands for a failed run, so that the line s
 def sqp(problem: Problem, evaluate: Evaluator, seed: int, warm: Gaussian | None = None) -> Gaussian:
     """The mode, and the inverse of minus the log posterior's Hessian. `warm` is VBayes's result."""
     with np.errstate(all="ignore"):
-        differences = Differences(problem, evaluate.remembering(), warm.roughness if warm else 0.0)
-        ascent, notes = _begin(differences, seed, warm)
-        for _ in range(ROUNDS):
-            if not ascent.blind and not _Round(ascent).run():
-                break
-        if ascent.arrived(TOLERANCE) and not ascent.leap():
-            ending = conclude(ascent, Stop.CONVERGED)
-        else:
-            notes.append("SLSQP stopped short of the mode, so Gauss-Newton steps went on from there.")
-            ending = finish(ascent)
-        if warm is None:
-            ending, remarks = second_opinions(ending, seed)
-            notes += remarks
-        if ending.stop == Stop.CONVERGED and not ending.ascent.arrived(TOLERANCE):
-            ending = conclude(ending.ascent, ending.ascent.run(TOLERANCE, last_run(differences)))
-        return _with_hessian(ending, notes)
+        return in_stages(
+            problem, evaluate, partial(_search, seed=seed, warm=warm), warm.mode if warm else None
+        )
+
+
+def _search(problem: Problem, evaluate: Evaluator, seed: int, warm: Gaussian | None) -> Gaussian:
+    differences = Differences(problem, evaluate.remembering(), warm.roughness if warm else 0.0)
+    ascent, notes = _begin(differences, seed, warm)
+    for _ in range(ROUNDS):
+        if not ascent.blind and not _Round(ascent).run():
+            break
+    if ascent.arrived(TOLERANCE) and not ascent.leap():
+        ending = conclude(ascent, Stop.CONVERGED)
+    else:
+        notes.append("SLSQP stopped short of the mode, so Gauss-Newton steps went on from there.")
+        ending = finish(ascent)
+    if warm is None:
+        ending, remarks = second_opinions(ending, seed)
+        notes += remarks
+    if ending.stop == Stop.CONVERGED and not ending.ascent.arrived(TOLERANCE):
+        ending = conclude(ending.ascent, ending.ascent.run(TOLERANCE, last_run(differences)))
+    return _with_hessian(ending, notes)
 
 
 def _begin(differences: Differences, seed: int, warm: Gaussian | None) -> tuple[Ascent, list[str]]:
@@ -143,7 +151,7 @@ class _Round:
             site = visit(ascent.problem, ascent.evaluate, point)
             if site and ascent.misled(site):
                 raise _Stale
-            self.sites[key] = site and ascent.nuisance.search(site, ascent.nuisance.scales)
+            self.sites[key] = site and ascent.nuisance.follow(site)
         return self.sites[key]
 
     def _loss(self, z: Vector) -> float:

@@ -1,6 +1,7 @@
 """Schmid and Andrews' VBayes: linearise the model, solve a bounded quadratic problem, and repeat."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from covey.methods.laplace.search import (
     stepped,
 )
 from covey.methods.laplace.site import Site, norm
+from covey.methods.laplace.stages import in_stages
 from covey.problem.matrices import definite
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
@@ -33,11 +35,15 @@ CAUTIOUS_RADIUS = 0.1
 def vbayes(problem: Problem, evaluate: Evaluator, seed: int) -> Gaussian:
     """The mode, and the covariance of the paper's Eq. 13 extended to any prior and noise."""
     with np.errstate(all="ignore"):
-        differences = Differences(problem, evaluate.remembering())
-        ascent = Ascent(first_site(differences, seed), differences)
-        ending, notes = second_opinions(finish(ascent), seed)
-        reason = f"converged: the last step was {ending.ascent.full.length:.1g} posterior sds long"
-        return gaussian_of(stepped(ending), reason, notes)
+        return in_stages(problem, evaluate, partial(_search, seed=seed))
+
+
+def _search(problem: Problem, evaluate: Evaluator, seed: int) -> Gaussian:
+    differences = Differences(problem, evaluate.remembering())
+    ascent = Ascent(first_site(differences, seed), differences)
+    ending, notes = second_opinions(finish(ascent), seed)
+    reason = f"converged: the last step was {ending.ascent.full.length:.1g} posterior sds long"
+    return gaussian_of(stepped(ending), reason, notes)
 
 
 def finish(ascent: Ascent) -> Ending:
@@ -98,8 +104,9 @@ def _rough(site: Site) -> bool:
         outputs, count = site.outputs[term.span], len(term.observed)
         residuals = term.residuals(site.point, outputs)
         if term.sizes:
-            spread = term.standardise(site.point, outputs, term.target - term.target.mean())
-            misfits |= norm(residuals) > 0.6 * norm(spread)
+            sd = term.spread(site.point, outputs)
+            spread = (term.target - term.target.mean()) / sd
+            misfits |= norm(term.differences(site.point, outputs) / sd) > 0.6 * norm(spread)
         elif term.normal:
             misfits |= norm(residuals) ** 2 > 4 * count + 30
     return misfits

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from covey.problem.arrays import Array, Indices, Matrix, Vector, record
+from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector, record
 from covey.problem.likelihoods.restricted import Restricted, Subspace
 from covey.problem.likelihoods.term import Term
 
@@ -108,6 +108,9 @@ class ByMember(Term):
 
     def spread(self, points: Array, outputs: Array) -> Array:
         return self._join("spread", points, outputs)
+
+    def separable(self, chosen: Mask) -> bool:
+        return all(part.separable(chosen[at]) for part, at in self.pieces)
 
     def noise_sd(self, points: Array, outputs: Array) -> Array:
         return self._join("noise_sd", points, outputs)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.problem.arrays import Array, Indices, Matrix, Vector, record
+from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector, record
 from covey.problem.kernels import KERNELS
 from covey.problem.likelihoods.covariance import Factor, Positions
 from covey.problem.likelihoods.kalman import KalmanFilter
@@ -141,6 +141,9 @@ class Discrepancy(Term):
 
     def spread(self, points: Array, outputs: Array) -> Array:
         return np.hypot(self.noise_sd(points, outputs), self.size.at(points))
+
+    def separable(self, chosen: Mask) -> bool:
+        return super().separable(chosen) and not np.isin(self._members[chosen], self._members[~chosen]).any()
 
     def noise_sd(self, points: Array, outputs: Array) -> Array:
         return self.sd * self._level(points)

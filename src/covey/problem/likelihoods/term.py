@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import special as sp
 
-from covey.problem.arrays import Array, Indices, Matrix, Vector
+from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector
 from covey.problem.likelihoods.restricted import Expanded, Restricted
 from covey.problem.matrices import absolute
 
@@ -158,6 +158,11 @@ class Term(ABC):
         if (correlation := getattr(self, "correlation", None)) is not None:
             changes["correlation"] = correlation[np.ix_(chosen, chosen)]
         return replace(self, **changes)
+
+    def separable(self, chosen: Mask) -> bool:
+        """Whether these observations' errors are independent of the others'."""
+        correlation = getattr(self, "correlation", None)
+        return correlation is None or not correlation[np.ix_(chosen, ~chosen)].any()
 
     def noise_sd(self, points: Array, outputs: Array) -> Array:
         """The part of `spread` that is the instrument's, and not the model's."""

@@ -25,6 +25,7 @@ class Conditional:
     def __init__(self, members: Indices, priors: Sequence[Prior], links: Mapping[str, Indices]) -> None:
         self.members, self.links, self.family = members, dict(links), priors[0].family
         self.inputs = np.array([members, *links.values()])  # (input, element): their places in a point
+        self.moves = np.array([True, *(key in LOCATIONS for key in links)])  # the other inputs shape it
         self._keys = FAMILIES[self.family].arguments
         self._stated = dict(zip(self._keys, np.array([prior.arguments for prior in priors]).T, strict=True))
         self._lower, self._upper = np.array([(prior.lower, prior.upper) for prior in priors]).T
@@ -47,10 +48,10 @@ class Conditional:
         x, *parents = self.read(points)
         return self.given(parents).score(x)
 
-    def log_density(self, points: Array) -> Array:
+    def log_densities(self, points: Array) -> Array:
         x, *parents = self.read(points)
         prior = self.given(parents)
-        return np.where((x >= prior.lower) & (x <= prior.upper), prior.log_density(x), -inf).sum(axis=-1)
+        return np.where((x >= prior.lower) & (x <= prior.upper), prior.log_density(x), -inf)
 
     def _steps(self, inputs: Sequence[Array], scored: bool) -> list[Array]:
         """A score is singular at the bounds, and a density only at the ends of its support."""

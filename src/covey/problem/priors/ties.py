@@ -61,7 +61,9 @@ class Ties:
         return np.asarray(0.5 * (own * own - u * u).sum(axis=-1) - log_determinant)
 
     def log_density(self, points: Array) -> Array:
-        total = np.asarray(sum(conditional.log_density(points) for conditional in self.conditionals))
+        total = np.asarray(
+            sum(conditional.log_densities(points).sum(axis=-1) for conditional in self.conditionals)
+        )
         if self.copulas:
             z = self.scores(points)
             total = total + sum(self._log_copula(copula, z, points) for copula in self.copulas)
@@ -105,7 +107,9 @@ class Ties:
             members, places = conditional.members, conditional.inputs.T
             bends, tied = conditional.bends(point, scored), self.correlated[members, None, None]
             if working:
-                own = absolute(np.where(tied, 0.0, -bends[0]))
+                own = absolute(
+                    np.where(tied | (conditional.moves[:, None] != conditional.moves), 0.0, -bends[0])
+                )
             else:
                 own = -bends[0] - np.where(tied, by_scores[members, None, None] * bends[1], 0.0)
             np.add.at(curvature, (places[:, :, None], places[:, None, :]), own)
