@@ -2,5 +2,6 @@
 
 from covey.methods.laplace.methods import SQP, VBAYES
 from covey.methods.mcmc.method import MCMC
+from covey.methods.prior.method import PRIOR
 
-METHODS = {method.name: method for method in (VBAYES, SQP, MCMC)}
+METHODS = {method.name: method for method in (PRIOR, VBAYES, SQP, MCMC)}

@@ -19,6 +19,9 @@ class Problem:
     Everything is in the user's units.
     """
 
+    scatter: Vector | None = None  # the sd of the model's own scatter in each output, if it has any
+    runnable = True  # false if there is no model, but only a table of past runs
+
     def __init__(
         self, parameters: Parameters, terms: Sequence[Term], modelled: Mask, vectorized: bool = False
     ) -> None:
