@@ -14,6 +14,8 @@ from covey.job.tables.listing import Block, read_block, read_values
 from covey.job.tables.table import Table, read_table, table_from
 from covey.problem.arrays import Indices
 
+STREAMS = {"stdout", "stderr"}
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -32,7 +34,9 @@ class Reading:
     def read(self, folder: Path) -> Table:
         path = folder / self.file
         if not path.is_file():
-            raise InputError(f'it wrote no "{self.file}".')
+            stems = {each.stem for each in path.parent.glob("*") if each.suffix == path.suffix} - STREAMS
+            hint = suggest(path.stem, stems).replace('"?', f'{path.suffix}"?')
+            raise InputError(f'it wrote no "{self.file}".{hint}')
         if self.block is None:
             return read_table(path, self.columns)
         try:
