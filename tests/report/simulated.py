@@ -32,15 +32,25 @@ FAULTS = {
     "understated": "noise too small",
     "overstated": "noise too large",
     "disagreement": "pull",
+    "correlated": "pattern",
+    "hidden": "pattern",
+    "specimens": "pull",
 }
+# These spoil every experiment, under one inferred noise level: their number, and the errors' covariance.
+ERRORS = {
+    "correlated": (2, lambda t: 3 * _covariance(t, 1.0) + 0.1 * SD**2 * np.eye(len(t))),
+    "hidden": (12, lambda t: 3 * _covariance(t, 10.0) + 0.001 * SD**2 * np.eye(len(t))),
+    "specimens": (10, lambda t: SD**2 * (9 + np.eye(len(t)))),
+}
+DIRECTIONS = dict.fromkeys(FAULTS, "narrow") | {"outlier": "", "overstated": "wide"}
 
 
 def decay(theta, x):
     return theta["A"] * np.exp(-theta["k"] * x["t"]) + theta["c"]
 
 
-def _covariance(t):
-    return SD**2 * np.exp(-abs(t[:, None] - t) / 0.5)
+def _covariance(t, length=0.5):
+    return SD**2 * np.exp(-abs(t[:, None] - t) / length)
 
 
 def observe(noise, truth, t, rng):
@@ -58,8 +68,10 @@ def observe(noise, truth, t, rng):
     return {"t": t, "error": error, "y": y}
 
 
-def spoiled(fault, truth, data):
+def spoiled(fault, truth, data, rng):
     t, mean = data["t"], decay(truth, data)
+    if fault in ERRORS:
+        return data | {"y": mean + np.linalg.cholesky(ERRORS[fault][1](t)) @ rng.standard_normal(len(t))}
     change = {
         None: 0.0,
         "bump": 4 * SD * np.exp(-(((t - 3) / 0.6) ** 2)),
@@ -72,7 +84,7 @@ def spoiled(fault, truth, data):
 
 
 def calibration(seed, noise="known", method="vbayes", experiments=1, fault=None, **keys):
-    """The job, its result, the truth, and the generator. A fault goes into the last experiment."""
+    """The job, its result, the truth, and the generator. Most faults go into the last experiment alone."""
     rng = np.random.default_rng([seed, list(NOISES).index(noise)])
     normals = PRIORS | ({"shift": (0.0, 0.3), "gain": (1.0, 0.05)} if noise == "instrument" else {})
     truth = {name: rng.normal(*prior) for name, prior in normals.items()}
@@ -83,7 +95,8 @@ def calibration(seed, noise="known", method="vbayes", experiments=1, fault=None,
     tables = {}
     for index in range(experiments):
         t = rng.uniform(0, 6, ROWS)
-        data = spoiled(fault if index == experiments - 1 else None, truth, observe(noise, truth, t, rng))
+        own = fault if index == experiments - 1 or fault in ERRORS else None
+        data = spoiled(own, truth, observe(noise, truth, t, rng), rng)
         stated = NOISES[noise] or {"covariance": _covariance(t)}
         tables[f"e{index}"] = {"data": data, "model": decay, "vectorized": True, "observe": {"y": stated}}
     keys = {"seed": seed, "methods": [method], "mcmc": {"target_ess": 400}} | keys
@@ -91,26 +104,49 @@ def calibration(seed, noise="known", method="vbayes", experiments=1, fault=None,
     return job, covey.run(job), truth, rng
 
 
-def flags(seed, **options):
-    return [fit.flags for fit in calibration(seed, **options)[1].fits]
-
-
 def false_alarms(seeds, method, experiments):
-    """How many sound jobs have any finding. The seeds go round the noise forms."""
+    """How many sound jobs have any finding, a second mode or a pile. The seeds go round the noise forms."""
     forms = list(NOISES)
-    return sum(
-        any(flags(seed, noise=forms[seed % len(forms)], method=method, experiments=experiments))
-        for seed in seeds
-    )
+    results = (calibration(seed, forms[seed % len(forms)], method, experiments)[1] for seed in seeds)
+    return sum(bool(any(fit.flags for fit in each.fits) or each.modes or each.piles) for each in results)
+
+
+def direction(result):
+    """What the summary says of the intervals."""
+    text = str(result)
+    return "narrow" * ("too narrow" in text) + "wide" * ("may be wider" in text)
+
+
+def true_ratios(result, truth, fault):
+    """The sds of the linearised estimate's error under the errors' true covariance, over the posterior's."""
+    prior, level = np.diag([sd**-2 for _, sd in PRIORS.values()]), SD
+    if fault in ERRORS:
+        level = result.view.centre[-1]
+    precision, scatter = prior.copy(), prior.copy()
+    for index, table in enumerate(result.contents.tables.values()):
+        t, fall = table["t"], np.exp(-truth["k"] * table["t"])
+        slopes = np.column_stack([fall, -truth["A"] * t * fall, t**0]) / level**2
+        errors = ERRORS[fault][1](t) if fault in ERRORS else (SD * (1 + index)) ** 2 * np.eye(len(t))
+        precision += level**2 * slopes.T @ slopes
+        scatter += slopes.T @ errors @ slopes
+    covariance = np.linalg.inv(precision)
+    return np.sqrt((covariance @ scatter @ covariance).diagonal() / covariance.diagonal())
 
 
 def detections(seeds, method, fault):
-    """How often the spoilt experiment, of two, gets the right finding, and how often it gets any."""
-    found = Counter()
+    """Counts of jobs by outcome; and, where the truth is known, each job's stated and true largest ratio."""
+    found, ratios = Counter(), []
+    noise, experiments = ("inferred", ERRORS[fault][0]) if fault in ERRORS else ("known", 2)
     for seed in seeds:
-        last = flags(seed, method=method, experiments=2, fault=fault)[-1]
-        found.update(right=FAULTS[fault] in last, any=bool(last))
-    return found["right"], found["any"]
+        _, result, truth, _ = calibration(seed, noise, method, experiments, fault)
+        flags = {flag for fit in result.fits[0 if fault in ERRORS else -1 :] for flag in fit.flags}
+        said, right = direction(result), DIRECTIONS[fault]
+        found.update(named=FAULTS[fault] in flags, any=bool(flags))
+        found.update(right=said == right != "", wrong=bool(said) and said != (right or "narrow"))
+        if said == "narrow" and fault in (*ERRORS, "understated"):
+            true = true_ratios(result, truth, fault)
+            ratios.append((result.width_ratios[true.argmax()], true.max()))
+    return found, np.array(ratios).reshape(-1, 2)
 
 
 def coverage(seed, noise, method, rows=200):
@@ -142,10 +178,11 @@ if __name__ == "__main__":
             alarms = false_alarms(range(count), method, experiments)
             print(f"{method}, {experiments} sound experiments: {alarms} alarms in {count}", flush=True)
         for fault in FAULTS:
-            print(
-                f"{method}, {fault}: (right, any) in {count // 4}",
-                detections(range(count // 4), method, fault),
-            )
+            found, ratios = detections(range(count // 4), method, fault)
+            print(f"{method}, {fault}, of {count // 4}:", dict(found), flush=True)
+            if len(ratios):
+                print("  too narrow by (stated, true), medians:", np.median(ratios, axis=0).round(1))
+                print("  stated / true, 10% to 90%:", np.quantile(np.divide(*ratios.T), [0.1, 0.9]).round(2))
         for noise in PREDICTABLE:
             means, errors = mean_coverage(range(count // 4), [noise], method)
             print(

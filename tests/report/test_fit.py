@@ -1,11 +1,14 @@
 """Fit checks: few false alarms, and the right finding for each fault."""
 
+import re
+
 import numpy as np
 import pytest
 from report import kinds, simulated
 from report.kinds import NORMAL, experiment, job, line_data, quietly
 
 LEAST_POWER = {"bump": 0.4, "outlier": 0.9, "understated": 0.75, "overstated": 0.9, "disagreement": 0.75}
+LEAST_POWER |= {"correlated": 0.6, "hidden": 0.9, "specimens": 0.9}
 
 
 def fitted(experiments, parameters=None, method="vbayes"):
@@ -17,8 +20,10 @@ def test_sound_jobs_of_every_noise_form_raise_no_alarm():
 
 
 @pytest.mark.parametrize("fault", simulated.FAULTS)
-def test_each_fault_is_named(fault):
-    assert simulated.detections(range(6), "vbayes", fault)[0] >= int(6 * LEAST_POWER[fault])
+def test_each_fault_is_named_with_its_direction_and_size(fault):
+    found, ratios = simulated.detections(range(6), "vbayes", fault)
+    assert found["named"] >= int(6 * LEAST_POWER[fault]) and not found["wrong"]
+    assert not len(ratios) or 0.65 < np.median(np.divide(*ratios.T)) < 1.5
 
 
 @pytest.mark.validate
@@ -27,7 +32,8 @@ def test_false_alarms_and_power(method):
     for experiments in (1, 3):
         assert simulated.false_alarms(range(200), method, experiments) <= 0.02 * 200
     for fault, least in LEAST_POWER.items():
-        assert simulated.detections(range(50), method, fault)[0] >= 50 * least
+        found, _ = simulated.detections(range(50), method, fault)
+        assert found["named"] >= 50 * least and not found["wrong"]
 
 
 def test_a_hundred_sound_experiments_raise_no_alarm():
@@ -106,3 +112,27 @@ def test_with_many_rows_only_an_error_that_matters_is_flagged(stated, flags):
     (fit,) = fitted({"main": experiment(data=line_data(50_000), noise={"sd": stated})}).fits
     assert fit.p_values["noise"] < 1e-6
     assert fit.flags == flags
+
+
+def test_small_residuals_beside_an_outlier_are_quoted_without_it():
+    data = line_data(60, sd=0.03)
+    data["y"][7] += 0.7
+    result = fitted({"main": experiment(data=data)})
+    assert result.fits[0].flags == ("outlier", "noise too large") and result.fits[0].rms > 0.85
+    assert float(re.search(r"the other residuals are ([\d.]+) times it", str(result))[1]) < 0.4
+
+
+def test_a_smooth_misfit_is_seen_beneath_too_large_a_stated_noise():
+    data = line_data(60, sd=0.002)
+    data["y"] += 0.02 * np.sin(12 * data["x"])
+    result = fitted({"main": experiment(data=data)})
+    assert result.fits[0].flags == ("pattern",) and result.fits[0].correlation > 0.9
+    assert "seems to cover this" in str(result) and "too narrow" not in str(result)
+
+
+def test_data_with_no_noise_at_all_has_no_pattern():
+    t = np.linspace(0, 6, 40)
+    truth = {name: mean for name, (mean, _) in simulated.PRIORS.items()}
+    parameters = {name: {"prior": "normal", "mean": m, "sd": s} for name, (m, s) in simulated.PRIORS.items()}
+    main = experiment(simulated.decay, {"t": t, "y": simulated.decay(truth, {"t": t})}, {"sd": 1.0})
+    assert fitted({"main": main}, parameters, "mcmc").fits[0].flags == ("noise too large",)

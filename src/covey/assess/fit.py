@@ -71,11 +71,11 @@ def _orders(inputs: Sequence[Abscissa]) -> list[tuple[Abscissa, Indices]]:
 
 
 def _tests(
-    residuals: Matrix, directions: Matrix, inputs: Sequence[Abscissa], alone: bool, level: float
+    residuals: Matrix, directions: Matrix, inputs: Sequence[Abscissa], normal: bool, alone: bool, level: float
 ) -> tuple[dict[str, float], Abscissa, float]:
     """The p-values, where a pattern is strongest, and the mean square. A cause that is found is taken out."""
     p, free, along = dict.fromkeys(TESTS, 1.0), residuals.shape[1], inputs[0]
-    p["outlier"] = outlier(residuals)
+    p["outlier"] = outlier(residuals, normal)
     if p["outlier"] < level:
         residuals[:, abs(residuals.mean(axis=0)).argmax()] = 0
         free -= 1
@@ -110,7 +110,9 @@ def _check(view: PosteriorView, term: Term, inputs: Sequence[Abscissa], level: f
     others = term.residuals(term.holding(points[1::2], view.centre), outputs[1::2])
     directions = movable(points[1::2, moving], others)
     residuals = term.normal_scores(points[::2], outputs[::2])
-    p, along, mean_square = _tests(residuals, directions, inputs, len(view.problem.terms) == 1, level)
+    p, along, mean_square = _tests(
+        residuals, directions, inputs, term.normal, len(view.problem.terms) == 1, level
+    )
     flags = [test for test in ("pull", "pattern", "outlier") if p[test] < level]
     if "pattern" not in flags:
         along = inputs[0]

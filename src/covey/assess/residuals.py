@@ -52,9 +52,11 @@ def pattern(residuals: Matrix) -> float:
     return float(np.median(found, axis=1).min() * len(found))
 
 
-def outlier(residuals: Matrix) -> float:
-    count = residuals.shape[1]
-    return float(np.median(_excess(abs(residuals).max(axis=1) ** 2, 1, squares(residuals), count)) * count)
+def outlier(residuals: Matrix, normal: bool) -> float:
+    """The largest, beside the rest. Heavy-tailed noise is asked too, as it was chosen to allow for some."""
+    count, largest = residuals.shape[1], abs(residuals).max(axis=1) ** 2
+    p = _excess(largest, 1, squares(residuals), count)
+    return float(np.median(p if normal else np.fmax(p, sp.chdtrc(1, largest))) * count)
 
 
 def movable(points: Matrix, misfits: Matrix) -> Matrix:

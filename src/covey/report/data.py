@@ -41,8 +41,6 @@ class ResultData:
         self.problem = self.study.problem
         self.parameters = self.problem.parameters.labels
         self.units = [block.unit for block in self.problem.parameters.blocks for _ in block.labels]
-        self.column_units: dict[str, dict[str, str]] = {}  # by experiment
-        self.plot_against: dict[str, str] = {}
         self.doubts = self.checkpoint.doubts
         self.gaussians = self.checkpoint.gaussians  # VBayes and SQP, by name
         self.count = contents.draws.shape[2]  # kept draws in each chain
@@ -215,7 +213,7 @@ class ResultData:
     @cached_property
     def abscissas(self) -> list[list[Abscissa]]:
         """For each observed column, the inputs that it is most likely to be read along."""
-        view, tables, chosen = self.view, self.contents.tables, self.plot_against
+        view, tables, chosen = self.view, self.contents.tables, self.study.plot_against
         if view is None:
             return []
         wanted = {name: [chosen[name]] if name in chosen else [] for name in tables}

@@ -61,9 +61,13 @@ class Prior:
         if self.stands_for:
             return self.stands_for
         family = FAMILIES[self.family]
+        # Six digits, or as many as resolve a thousandth of its width.
+        size = max((abs(v) for v in (*self.arguments, self.lower, self.upper) if np.isfinite(v)), default=0.0)
+        width = min(self.scale, self.upper - self.lower)
+        digits = int(np.clip(np.log10(size / width) + 4, 6, 15)) if size > width > 0 else 6
         text = self.family
         if self.arguments:
-            text += f"({', '.join(f'{value:g}' for value in self.arguments)})"
+            text += f"({', '.join(f'{value:.{digits}g}' for value in self.arguments)})"
         if "lower" not in family.arguments and (self.lower, self.upper) != family.support:
-            text += f" in [{self.lower:g}, {self.upper:g}]"
+            text += f" in [{self.lower:.{digits}g}, {self.upper:.{digits}g}]"
         return text

@@ -58,7 +58,7 @@ def parameter_titles(result: ResultData, most: int) -> list[str]:
 
 def column_title(result: ResultData, experiment: str, column: str, most: int = 30) -> str:
     """With its unit, unless the heading has that already."""
-    unit = result.column_units.get(experiment, {}).get(column, "")
+    unit = result.study.units.get(experiment, {}).get(column, "")
     stated = column.endswith((f"({unit})", f"[{unit}]", f"/ {unit}"))
     return with_unit(text(column, most), "" if stated else unit)
 
