@@ -3,8 +3,11 @@
 from argparse import Namespace
 from contextlib import ExitStack
 from math import exp
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from covey.cli.jobs import job_of
+from covey.cli.jobs import job_of, keep_runs
+from covey.cli.readings import readings
 from covey.cli.streams import prints_to_stderr
 from covey.errors import listing
 from covey.job.job import Job
@@ -14,6 +17,7 @@ from covey.parallel.communicator import Communicator
 from covey.report.words import duration, table
 from covey.runner.session import open_ensemble
 from covey.simulators.validation import try_models
+from covey.simulators.written import as_written
 
 
 def _statistics(job: Job, name: str) -> list[str]:
@@ -81,15 +85,21 @@ def main(arguments: Namespace) -> int:
     world = Communicator()
     with prints_to_stderr(), world.stop.listening(), ExitStack() as cleanup:
         job = job_of(arguments)
+        kept = {s.model.keep for s in job.simulators if isinstance(s.model, Program) and s.model.keep}
+        keep_runs(job, Path(cleanup.enter_context(TemporaryDirectory(prefix="covey-"))), unless_kept=True)
         # A cluster's queue is not waited for: the models run here.
         ensemble = open_ensemble(job, world, cleanup, dask=False)
-        ensemble.once(lambda evaluate: try_models(job, evaluate))
+        trial = ensemble.once(lambda evaluate: try_models(job, evaluate))
+        shown = list(readings(job, as_written(job.simulators, job.parameters, trial.point), trial.outputs))
+        shown += [f"\nThe run's folder is kept in {folder}." for folder in sorted(kept)]
     title = [job.keys.title] if job.keys.title else []
     print(
         *title,
         f"{job.name} is valid.",
         "",
         *_what_was_read(job),
+        "",
+        *shown,
         "",
         *_costs(job, ensemble.pace * len(job.simulators)),
         sep="\n",

@@ -39,9 +39,11 @@ def job_of(arguments: Namespace) -> Job:
     return job
 
 
-def keep_runs(job: Job, folder: Path) -> None:
+def keep_runs(job: Job, folder: Path, unless_kept: bool = False) -> None:
     job.simulators = [
-        replace(each, model=each.model.keeping(folder, "--keep")) if isinstance(each.model, Program) else each
+        replace(each, model=each.model.keeping(folder, "--keep"))
+        if isinstance(each.model, Program) and not (unless_kept and each.model.keep)
+        else each
         for each in job.simulators
     ]
 

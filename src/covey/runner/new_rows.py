@@ -1,6 +1,7 @@
 """An experiment at new inputs: its table, its noise there, and a job that runs it alone."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -24,14 +25,28 @@ from covey.problem.posterior import Problem
 
 @dataclass(frozen=True)
 class Target:
-    """One observed column at the new rows."""
+    """One output at the new rows."""
 
     term: Term
     relative: bool  # its `sd` is a share of the predicted value
     no_band: str  # why its noise is unknown there; empty if it is known
 
 
-def find_experiment(job: Job, name: str | None) -> Experiment:
+def _implied(job: Job, columns: Sequence[str], new_rows: bool) -> str | None:
+    """The one experiment that observes the columns; or, at new rows, any of those that read one table."""
+    observing = [each for each in job.experiments if columns and each.observed.keys() >= set(columns)]
+    kinds = {
+        (id(job.simulator_of(e)), e.reading and (e.reading.name, e.reading.interpolate), e.match)
+        for e in job.experiments
+    }
+    if len(observing) == 1:
+        return observing[0].name
+    unobserved = columns and not any(each.observed.keys() & set(columns) for each in job.experiments)
+    return job.experiments[0].name if unobserved and new_rows and len(kinds) == 1 else None
+
+
+def find_experiment(job: Job, name: str | None, columns: Sequence[str], new_rows: bool) -> Experiment:
+    name = _implied(job, columns, new_rows) if name is None else name
     known = {experiment.name: experiment for experiment in job.experiments}
     if name is None and len(known) > 1:
         raise InputError(f"{job.name}: has several experiments. Name one of {listing(known)}.")
@@ -52,22 +67,17 @@ def read_inputs(inputs: Any) -> Table:
 
 def _as_before(old: Table, name: str, given: Table, source: str) -> NDArray[Any]:
     """Numbers if the data had numbers, and text if it had text, even if the new cells look like numbers."""
-    if old.columns[name].dtype.kind == "f":
-        return given.numbers(source)
-    values = given.column(source)
-    if values.dtype.kind != "f":
-        return values
-    return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in values])
+    return given.numbers(source) if old.columns[name].dtype.kind == "f" else given.text(source)
 
 
 def _needed(job: Job, experiment: Experiment, keys: ExperimentKeys) -> set[str | None]:
     """A function asks for its columns by name. A program that is handed all the rows might read any."""
     model = job.simulator_of(experiment).model
     if not isinstance(model, Program):
-        return set()
+        return set(experiment.match or ())
     errors = {name for noise in keys.observe.values() for name in positive_names(noise)}
     handed = set(experiment.table.columns if model.inputs else ()) - errors - set(experiment.observed)
-    return {*model.row_columns, keys.interpolate, *handed}
+    return {*model.row_columns, keys.interpolate, *(experiment.match or ()), *handed}
 
 
 def _like_the_data(job: Job, experiment: Experiment, given: Table) -> Table:
@@ -87,8 +97,13 @@ def _like_the_data(job: Job, experiment: Experiment, given: Table) -> Table:
             f"Its own are {listing(given.names)}."
         )
     if missing := [name for name in inputs if name not in found and name in _needed(job, experiment, keys)]:
+        need = (
+            "says which row is which"
+            if set(missing) <= set(experiment.match or ())
+            else "the program is given"
+        )
         raise InputError(
-            f"{given.name}: lacks {listing(missing)}, which the program is given. "
+            f"{given.name}: lacks {listing(missing)}, which {need}. "
             "A column that it does not read may be empty."
         )
     program, columns = isinstance(job.simulator_of(experiment).model, Program), {}
@@ -99,10 +114,13 @@ def _like_the_data(job: Job, experiment: Experiment, given: Table) -> Table:
             columns[name] = np.full(given.rows, np.nan)
     if not program:
         columns |= {name: values for name, values in given.columns.items() if name not in old.names}
-    return Table(given.name, given.rows, tuple(columns), columns, given.lines)
+    typed = {name: given.typed[source] for name, source in found.items() if source in given.typed}
+    return Table(given.name, given.rows, tuple(columns), columns, given.lines, typed=typed)
 
 
-def _why_no_band(keys: NoiseKeys, old: Table, new: Table) -> str:
+def _why_no_band(keys: NoiseKeys | None, old: Table, new: Table) -> str:
+    if keys is None:
+        return "this experiment does not observe it, so its noise is unknown"
     if keys.covariance is not None:
         return "its errors are a covariance matrix, which says nothing about other rows"
     for name in sorted(positive_names(keys).intersection(old.names)):
@@ -111,20 +129,27 @@ def _why_no_band(keys: NoiseKeys, old: Table, new: Table) -> str:
     return ""
 
 
-def at_new_rows(job: Job, experiment: Experiment, given: Table) -> tuple[Job, list[Target]]:
-    table, targets = _like_the_data(job, experiment, given), list[Target]()
+def at_new_rows(
+    job: Job, experiment: Experiment, given: Table, outputs: Sequence[str]
+) -> tuple[Job, list[Target]]:
+    """`given` may be the experiment's own table, and `outputs` any that its model gives."""
+    table = given if given is experiment.table else _like_the_data(job, experiment, given)
+    targets = list[Target]()
     # Observations of 1 make each term's `sd` the stated error, or the stated share.
     columns = {name: values for name, values in table.columns.items() if name in experiment.table.names}
-    columns |= dict.fromkeys(experiment.observed, np.ones(table.rows))
+    columns |= dict.fromkeys(outputs, np.ones(table.rows))
     ones = replace(table, names=tuple(columns), columns=columns)
     constants, loader = job.fixed | dict(experiment.constants), job.statement.loader
     observer = Observer(experiment.name, experiment.place, undivided(ones), job.parameters, constants, loader)
-    for column, keys in job.keys.experiments[experiment.name].observe.items():
+    for column in outputs:
+        keys = job.keys.experiments[experiment.name].observe.get(column)
         no_band = _why_no_band(keys, experiment.table, table)
-        term = observer.term(column, NoiseKeys(sd=1.0) if no_band else keys, len(targets) * table.rows)
-        targets.append(Target(term, keys.relative is not None, no_band))
+        term = observer.term(
+            column, keys if keys and not no_band else NoiseKeys(sd=1.0), len(targets) * table.rows
+        )
+        targets.append(Target(term, bool(keys and keys.relative is not None), no_band))
     alone, every = copy.copy(job), np.arange(table.rows)
-    moved = replace(experiment, table=table, observed=dict.fromkeys(experiment.observed, every), first=0)
+    moved = replace(experiment, table=table, observed=dict.fromkeys(outputs, every), first=0)
     alone.simulators = [replace(job.simulator_of(experiment), table=table, experiments=(moved,))]
     terms = [target.term for target in targets]
     alone.problem = Problem(job.parameters, terms, job.problem.modelled, alone.simulators[0].vectorized)

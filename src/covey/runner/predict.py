@@ -1,10 +1,10 @@
-"""Posterior bands at new inputs, from model runs made as a calibration makes them."""
+"""Posterior bands for any of a model's outputs, at any inputs and constants."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -14,16 +14,20 @@ import numpy as np
 from covey.assess import bands
 from covey.assess.view import PosteriorView
 from covey.errors import CoveyError, InputError, Stopped, listing
+from covey.job.conditions import with_constants
 from covey.job.job import Job, load_job
 from covey.job.tables.table import Table
+from covey.job.tables.typed import is_label
 from covey.parallel.communicator import Communicator
 from covey.parallel.ensemble import RankEnsemble
 from covey.problem.arrays import Matrix
-from covey.problem.seams import Evaluator, Runs, join
+from covey.problem.seams import Evaluator
 from covey.runner import continuing
+from covey.runner.forecast import Budget, Forecast, Outputs
 from covey.runner.new_rows import Target, at_new_rows, find_experiment, read_inputs
 from covey.runner.session import open_ensemble
-from covey.store.content import Checkpoint, Study
+from covey.simulators.timing import TimedRuns
+from covey.store.content import Checkpoint, Contents, Study
 
 if TYPE_CHECKING:
     import pandas
@@ -33,7 +37,6 @@ if TYPE_CHECKING:
 DRAWS, CHEAP_DRAWS, FEWEST_DRAWS = 400, 4000, 20
 VALUES, MOST_VALUES = 40_000_000, 500_000_000  # outputs held at once: by default, and at all
 MOST_LOST = 0.01  # of the runs
-FIRST_BATCH = 32  # if none of these runs, the rest are not tried
 COLUMNS = ("mean", "posterior_sd", "credible_low", "credible_high", "predictive_low", "predictive_high")
 
 
@@ -42,6 +45,7 @@ class Calibration(Protocol):
 
     study: Study
     checkpoint: Checkpoint
+    contents: Contents
 
     @property
     def view(self) -> PosteriorView | None: ...
@@ -52,7 +56,7 @@ class Calibration(Protocol):
 
 
 @dataclass(frozen=True)
-class Request:
+class Question:
     experiment: str | None
     inputs: Any
     draws: int | None = None
@@ -60,24 +64,40 @@ class Request:
     same_model: bool = False
     client: Any = None
     name: Path = Path("the result")  # for messages
+    columns: Sequence[str] | None = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    exact: bool = False
+    announce: Callable[[Budget], None] = lambda budget: None  # called on rank 0, before any run
 
 
 @dataclass(frozen=True)
 class Prediction:
-    columns: dict[str, Any]  # the inputs, then the bands
+    inputs: Table
+    bands: dict[str, Any]
     method: str
-    runs: int
+    runs: int  # that were made
+    draws: int
     failed: int  # or infeasible
     account: str  # what the bands are, and where they came from
     notes: list[str]
     doubts: list[str]
 
+    def as_typed(self) -> dict[str, Any]:
+        """The columns of a file, in which the inputs are as their user wrote them."""
+        return {name: self.inputs.text(name) for name in _readable(self.inputs)} | self.bands
+
     def frame(self) -> "pandas.DataFrame":
         import pandas
 
-        frame = pandas.DataFrame(self.columns)
-        frame.attrs |= {key: value for key, value in vars(self).items() if key != "columns"}
+        columns = self.as_typed()
+        columns |= {name: v for name, v in self.inputs.columns.items() if not is_label(columns[name])}
+        frame = pandas.DataFrame(columns)
+        frame.attrs |= {key: value for key, value in vars(self).items() if key not in ("inputs", "bands")}
         return frame
+
+
+def _readable(table: Table) -> list[str]:
+    return [name for name in table.names if name in table.columns or name in table.typed]
 
 
 @contextmanager
@@ -90,7 +110,7 @@ def _other_advice() -> Iterator[None]:
         ) from None
 
 
-def _points(result: Calibration, job: Job, request: Request) -> tuple[PosteriorView, Matrix]:
+def _points(result: Calibration, job: Job, request: Question) -> tuple[PosteriorView, Matrix]:
     view, outputs = result.view, job.problem.observations
     if view is None:
         raise InputError(f"{request.name}: has no draws and no Gaussian yet. Continue its run first.")
@@ -112,11 +132,11 @@ def _points(result: Calibration, job: Job, request: Request) -> tuple[PosteriorV
         raise InputError(f"{request.name}: {error}") from None
 
 
-def _run(evaluate: Evaluator, points: Matrix) -> Runs:
-    """The first few go ahead, so that a mistake in the inputs does not cost every run."""
-    if not (first := evaluate(points[:FIRST_BATCH])).ok.any() or len(points) <= FIRST_BATCH:
-        return first
-    return join([first, evaluate(points[FIRST_BATCH:])])
+def _outputs_asked(request: Question) -> list[str]:
+    columns = [request.columns] if isinstance(request.columns, str) else list(request.columns or ())
+    if not all(isinstance(name, str) and name for name in columns):
+        raise InputError(f"columns: must be names of the model's outputs, not {request.columns!r:.60}.")
+    return list(dict.fromkeys(columns))
 
 
 def _bands(target: Target, points: Matrix, outputs: Matrix, level: float) -> dict[str, Any]:
@@ -142,20 +162,21 @@ def _outcome(
     given: Table,
     targets: list[Target],
     points: Matrix,
-    runs: Runs,
+    found: Outputs,
     level: float,
 ) -> Prediction:
+    runs = found.runs
     total, lost, said = len(runs.ok), int((~runs.ok).sum()), runs.message.rstrip(".")
     if total - lost < FEWEST_DRAWS / 2:
         error = InputError if lost == total else CoveyError
         raise error(f"{lost:,} of {total:,} runs at the inputs of {given.name} gave no result: {said}.")
     points, outputs = (points[runs.ok], runs.outputs[runs.ok]) if lost else (points, runs.outputs)
-    columns = dict(given.columns)
+    columns: dict[str, Any] = {}
     for target in targets:
         columns |= _bands(target, points, outputs, level)
     notes = [f'"{t.term.column}" has no predictive band: {t.no_band}.' for t in targets if t.no_band]
-    if given.faults:
-        notes.append(f"{listing(given.faults)} of {given.name} could not be read, and is not copied.")
+    if unread := [name for name in given.names if name not in _readable(given)]:
+        notes.append(f"{listing(unread)} of {given.name} could not be read, and is not copied.")
     doubts: list[str] = []
     (doubts if result.provisional else notes).extend(result.caveats)
     if lost:
@@ -164,11 +185,24 @@ def _outcome(
             f"posterior out. One of them: {said}."
         )
     account = f"{100 * level:g}% bands at {given.rows:,} row{'s' * (given.rows > 1)}"
-    account += f", from {total - lost:,} model runs at points of {view.source}."
-    return Prediction(columns, view.method, total, lost, account, notes, doubts)
+    account += f", {_origin(found, total - lost)} points of {view.source}."
+    if emulated := found.emulated:
+        account += (
+            f" The emulator learnt from {emulated.learnt} runs, and then predicted {emulated.tested} others "
+            f"to {emulated.error:.1g} posterior sds."
+        )
+    return Prediction(given, columns, view.method, found.made, total, lost, account, notes, doubts)
 
 
-@dataclass(frozen=True)
+def _origin(found: Outputs, draws: int) -> str:
+    if found.emulated:
+        return f"from an emulator and {found.made or 'no'} new runs, at {draws:,}"
+    if found.stored:
+        return f"from stored runs and {found.made or 'no'} new ones, at {draws:,}"
+    return f"from {min(found.made, draws):,} model runs at"
+
+
+@dataclass
 class _Share:
     """A pool's simulators from `first` on, as the pool of a job that has only those."""
 
@@ -179,7 +213,15 @@ class _Share:
     def width(self) -> int:
         return self.pool.width
 
-    def submit(self, simulator: int, batches: list[Matrix]) -> Future[list[Runs]]:
+    @property
+    def backlog(self) -> int:
+        return self.pool.backlog
+
+    @backlog.setter
+    def backlog(self, tasks: int) -> None:
+        self.pool.backlog = tasks
+
+    def submit(self, simulator: int, batches: list[Matrix]) -> Future[TimedRuns]:
         return self.pool.submit(self.first + simulator, batches)
 
 
@@ -202,15 +244,34 @@ def _ensemble(job: Job, world: Communicator, cleanup: ExitStack, share: _Share |
     return cleanup.enter_context(closing(RankEnsemble(job, world, share)))
 
 
-def prediction(result: Calibration, job: Job, world: Communicator, request: Request) -> Prediction:
+def prediction(result: Calibration, job: Job, world: Communicator, request: Question) -> Prediction:
     """Collective. The points are those of rank 0, should a running job have given the ranks other draws."""
     with world.together():
         with _other_advice():
             continuing.require_same_posterior(job, result.study, request.name, request.same_model)
-        experiment, given = find_experiment(job, request.experiment), read_inputs(request.inputs)
-        alone, targets = at_new_rows(job, experiment, given)
+        asked = _outputs_asked(request)
+        experiment = find_experiment(job, request.experiment, asked, request.inputs is not None)
+        given = experiment.table if request.inputs is None else read_inputs(request.inputs)
+        alone, targets = at_new_rows(job, experiment, given, asked or list(experiment.observed))
+        alone = with_constants(alone, request.constants)
         _require_new_names(given, targets)
         view, points = _points(result, alone, request)
+        forecast = None
+        if world.rank == 0:
+            stored, modelled = result.contents.runs, result.study.modelled
+            forecast = Forecast(
+                job, job.simulator_of(experiment), alone, modelled, points, stored, request.exact
+            )
+            request.announce(forecast.budget)
+
+    def outcome(run: Evaluator | None) -> Prediction:
+        """The outputs stay on rank 0, and only the bands go to the others."""
+        assert forecast
+        return _outcome(result, view, given, targets, points, forecast.outputs(run), request.level)
+
+    with world.together():
+        if not world.lead(lambda: forecast and forecast.budget.most):
+            return world.lead(lambda: outcome(None))
     with ExitStack() as cluster:
         with world.together():
             old, new = _shares(job, alone, world, cluster, request.client)
@@ -221,20 +282,20 @@ def prediction(result: Calibration, job: Job, world: Communicator, request: Requ
                 )
             )
         with ExitStack() as cleanup, world.together():
-            ensemble, level = _ensemble(alone, world, cleanup, new), request.level
+            ensemble = _ensemble(alone, world, cleanup, new)
             ensemble.always_share = True
-            # The outputs stay on the rank that gathers them, and only the bands go to the others.
-            return ensemble.once(
-                lambda run: _outcome(result, view, given, targets, points, _run(run, points), level)
-            )
+            return ensemble.once(outcome)
 
 
 def predict(
     result: Calibration,
     job: Job | str | PathLike[str],
-    experiment: str | None,
-    inputs: Any,
+    experiment: str | None = None,
+    inputs: Any = None,
     *,
+    columns: Sequence[str] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    exact: bool = False,
     draws: int | None = None,
     level: float = 0.9,
     comm: Any = None,
@@ -243,12 +304,25 @@ def predict(
 ) -> "pandas.DataFrame":
     """Credible and predictive bands of one experiment at the rows of `inputs`, a table or a file's name.
 
-    `experiment` may be None if there is only one. The frame's `attrs` say where the bands came from and how
-    many runs failed, and each note or doubt is also a warning. `comm` and `client` are as for `covey.run`.
+    By default the rows and the `columns` are the experiment's own, and it may be None if there is only one.
+    `constants` gives new values to those of the job. With `exact`, no emulator stands in for a slow model.
+    The frame's `attrs` say where the bands came from and how many runs failed, and each note or doubt is
+    also a warning. `comm` and `client` are as for `covey.run`.
     """
     if not hasattr(result, "checkpoint"):
         raise InputError("result: must be a Result, from covey.run or covey.load_result.")
-    world, request = Communicator(comm), Request(experiment, inputs, draws, level, same_model, client)
+    request = Question(
+        experiment,
+        inputs,
+        draws,
+        level,
+        same_model,
+        client,
+        columns=columns,
+        constants=constants or {},
+        exact=exact,
+    )
+    world = Communicator(comm)
     with ExitStack() as cleanup:
         cleanup.callback(world.close)
         cleanup.enter_context(world.stop.listening())

@@ -130,7 +130,9 @@ class Pairing:
             return result
         name, *others = lacking
         absent = f'{self._what} has no column "{name}" to match on'
-        if others or len(experiment.observed) > 1:
+        # A forecast may ask for one of the result's own columns, which the data does not have.
+        labelled = [each for each in experiment.observed if each in experiment.table.names]
+        if others or len(labelled) > 1:
             raise InputError(f"{absent}. Its columns are {listing(result)}.{suggest(name, result)}")
         label, numbers = experiment.label(name), {k: v for k, v in result.items() if v.dtype.kind == "f"}
         headings = dict(zip(label.find(np.array(list(numbers), dtype=str)).tolist(), numbers, strict=True))
@@ -144,9 +146,13 @@ class Pairing:
         parts = [numbers[headings[code]] for code in label.codes[rows]]
         if len({part.shape for part in parts}) > 1:
             raise InputError(f'the columns of {self._what} that "{name}" names differ in length.')
-        long = {k: np.tile(v, len(rows)) for k, v in result.items() if k in experiment.conditions}
+        long = {
+            k: np.tile(v, len(rows))
+            for k, v in result.items()
+            if k in experiment.conditions or k in experiment.observed
+        }
         long[name] = np.repeat(label.typed[rows], len(parts[0]))
-        return long | dict.fromkeys(experiment.observed, np.concatenate(parts))
+        return long | dict.fromkeys(labelled, np.concatenate(parts))
 
     def _lacking(self, name: str) -> tuple[Indices, Indices]:
         """The codes of the result's rows, and the data's rows whose value is not among them."""

@@ -1,7 +1,6 @@
 """What a program is given: a folder with its decks and files, and its command lines."""
 
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -13,13 +12,13 @@ from covey.job.functions import digest_of
 from covey.job.program import Program
 from covey.job.simulator import Simulator
 from covey.job.tables.table import Table
+from covey.job.tables.typed import is_label
 from covey.job.tables.write import csv_text
 from covey.problem.arrays import Vector
 from covey.simulators.process.failures import describe
 from covey.simulators.program_result import starts
 
 NOTE = "covey-run.txt"
-RESPELT = re.compile(r"0\d+|\d{16,}")  # digits that a float would not give back
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def _cells(table: Table, name: str) -> Sequence[Any]:
     typed = table.text(name).tolist()
     if name not in table.columns or table.columns[name].dtype.kind != "f":
         return list(typed)
-    if any(map(RESPELT.fullmatch, typed)) and all(cell.isdecimal() for cell in typed):
+    if is_label(table.text(name)) and all(cell.isdecimal() for cell in typed):
         return list(map(Numeral, typed))
     return list(table.columns[name].tolist())
 

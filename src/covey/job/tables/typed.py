@@ -1,5 +1,6 @@
 """Cells as they were typed. A column of digits may be labels, which a float would respell."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,13 @@ from numpy.typing import NDArray
 
 from covey.job.tables.split import Rows
 from covey.problem.arrays import Indices
+
+RESPELT = re.compile(r"0\d+|\d{16,}")
+
+
+def is_label(typed: NDArray[np.str_]) -> bool:
+    """Whether a column of numbers has digits that a float would not give back, as in 007."""
+    return any(map(RESPELT.fullmatch, typed.tolist()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,183 @@
+"""A model's outputs at posterior draws, as cheaply as is safe: stored, emulated, or run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.assess.emulated import TESTS, Emulated, Forecaster, first_runs
+from covey.job.job import Job
+from covey.job.program import Program
+from covey.job.simulator import Simulator
+from covey.problem.arrays import Indices, Mask, Matrix
+from covey.problem.seams import Evaluator, Runs, Status
+from covey.simulators.program_result import output_name, starts
+from covey.simulators.recording import RECHECK, RunBlock, key_of
+from covey.simulators.selection import select
+from covey.simulators.validation import MISNAMED
+from covey.simulators.written import as_written
+
+FIRST_BATCH = 32  # if none of these runs, the rest are not tried
+SLOW = 5.0  # seconds for all the runs, above which an emulator is tried
+MOST_LEARNT = 2000  # stored runs that are offered to it
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a forecast will cost."""
+
+    draws: int
+    stored: int  # draws that need no run
+    likely: int  # runs, if an emulator serves
+    most: int
+    seconds: float | None  # for each, going by the stored runs
+
+
+@dataclass(frozen=True)
+class Outputs:
+    runs: Runs  # at every draw
+    made: int
+    stored: int
+    emulated: Emulated | None
+
+
+def _same_calls(old: Simulator, new: Simulator) -> bool:
+    model = new.model
+    blind = isinstance(model, Program) and model.inputs is None and not model.per_row
+    return old.code == new.code and old.free == new.free and (blind or old.table is new.table)
+
+
+def _has_given(old: Simulator, new: Simulator, blocks: list[RunBlock]) -> bool:
+    """Whether all that is asked for is observed, or among the outputs of a stored run."""
+    names = {name for block in blocks for name in block.outputs}
+    observed = {name for fed in old.experiments for name in fed.observed}
+    (fed,) = new.experiments
+    row = starts(old)[0]
+    return all(
+        name in observed or (output_name(fed.reading, row, name) if fed.reading else name) in names
+        for name in fed.observed
+    )
+
+
+class Forecast:
+    """Of the one simulator of `alone`, which is `old` in the calibration, at `points`."""
+
+    def __init__(
+        self,
+        job: Job,
+        old: Simulator,
+        alone: Job,
+        modelled: Mask,
+        points: Matrix,
+        blocks: Iterable[RunBlock],
+        exact: bool,
+    ) -> None:
+        (self._simulator,) = alone.simulators
+        self._points = points
+        self._read = np.flatnonzero(self._simulator.sees(len(modelled)) & modelled)
+        self._written = as_written(job.simulators, job.parameters, points)[:, self._read] + 0.0
+        self._runs = Runs.failure(len(points), self._simulator.observations, Status.INFEASIBLE, "")
+        self._done, self._made, self._message = np.zeros(len(points), bool), 0, ""
+        own = [b for b in blocks if b.simulator == key_of(old) and b.method != RECHECK]
+        usable = [b for b in own if not b.by_data_row] if _same_calls(old, self._simulator) else []
+        self._recall(usable)
+        self._doubtful = not self._simulator.vectorized and not _has_given(old, self._simulator, own)
+        self._stored, missing = int(self._done.sum()), int((~self._done).sum())
+        seconds = self._pace(old, own)
+        dear = job.max_evaluations is not None or "emulator" in job.methods or missing * (seconds or 0) > SLOW
+        likely = first_runs(len(self._read)) + TESTS
+        self._forecaster, self._emulated = None, None
+        if dear and not exact and len(self._read) and missing > 2 * likely and not self._simulator.vectorized:
+            self._forecaster, any_failed = self._learn(usable)
+            self._emulated = None if any_failed else self._forecaster.from_stored()
+        likely = 0 if self._emulated else likely if self._forecaster else missing
+        self.budget = Budget(len(points), self._stored, likely, 0 if self._emulated else missing, seconds)
+
+    def _pace(self, old: Simulator, blocks: list[RunBlock]) -> float | None:
+        seconds = np.concatenate([np.empty(0), *(block.seconds for block in blocks)])
+        if not (seconds > 0).any():
+            return None
+        each_row = isinstance(old.model, Program) and old.model.per_row
+        return float(np.median(seconds[seconds > 0])) * (
+            self._simulator.table.rows / old.table.rows if each_row else 1
+        )
+
+    def _recall(self, blocks: list[RunBlock]) -> None:
+        wanted: dict[bytes, list[int]] = {}
+        for draw, point in enumerate(self._written):
+            wanted.setdefault(point.tobytes(), []).append(draw)
+        for block in blocks:
+            for run, point in enumerate(block.points[:, self._read] + 0.0):
+                key = point.tobytes()
+                if (
+                    key in wanted
+                    and not block.status[run]
+                    and (runs := select(self._simulator, block.raw(run)))
+                ):
+                    self._keep(np.array(wanted.pop(key)), runs)
+
+    def _learn(self, blocks: list[RunBlock]) -> tuple[Forecaster, bool]:
+        """From the stored runs among the draws, and whether any of those failed."""
+        low, high = self._written.min(axis=0), self._written.max(axis=0)
+        near, any_failed = [], False
+        for block in blocks:
+            away = (abs(block.points[:, self._read] - (low + high) / 2) / np.maximum(high - low, 1e-300)).max(
+                axis=1
+            )
+            any_failed |= bool(block.status[away <= 0.5].any())
+            near += [(block, run) for run in np.flatnonzero((away <= 1) & (block.status == 0))]
+        near.sort(
+            key=lambda pair: pair[0].points[pair[1], self._read].tolist()
+        )  # ranks store them in any order
+        points, outputs = [np.empty((0, len(self._read)))], [np.empty((0, self._simulator.observations))]
+        for block, run in near[:: 1 + len(near) // MOST_LEARNT]:
+            if (runs := select(self._simulator, block.raw(run))) and runs.ok[0]:
+                points.append(block.points[run, self._read][None])
+                outputs.append(runs.outputs)
+            elif runs:
+                any_failed = True
+        counts = [len(rows) for fed in self._simulator.experiments for rows in fed.observed.values()]
+        columns = np.repeat(np.arange(len(counts)), counts)
+        return Forecaster(self._written, np.vstack(points), np.vstack(outputs), columns), any_failed
+
+    def _keep(self, draws: Indices, runs: Runs) -> None:
+        self._runs.outputs[draws], self._runs.status[draws], self._done[draws] = (
+            runs.outputs,
+            runs.status,
+            True,
+        )
+        self._message = self._message or runs.message
+
+    def _run(self, evaluate: Evaluator, draws: Indices) -> Runs:
+        """A chain repeats its draws, and each is run once."""
+        if len(new := draws[~self._done[draws]]):
+            _, firsts, kinds = np.unique(self._written[new], axis=0, return_index=True, return_inverse=True)
+            order = np.argsort(firsts)
+            runs, rows = evaluate(self._points[new[firsts[order]]]), np.argsort(order)[kinds]
+            self._keep(new, Runs(runs.outputs[rows], runs.status[rows], runs.message))
+            self._made += len(firsts)
+        return Runs(self._runs.outputs[draws], self._runs.status[draws])
+
+    def outputs(self, evaluate: Evaluator | None) -> Outputs:
+        """`evaluate` may be None if the budget has no runs."""
+        emulated, every = self._emulated, np.arange(len(self._points))
+        if (
+            evaluate
+            and self._doubtful
+            and (first := self._run(evaluate, every[:1])).failed[0]
+            and MISNAMED.search(self._message)
+        ):
+            return Outputs(Runs(first.outputs, first.status, self._message), self._made, 0, None)
+        if evaluate and self._forecaster and not emulated:
+            emulated = self._forecaster.from_runs(lambda draws: self._run(evaluate, draws), len(every) // 2)
+        if emulated:
+            self._keep(every[~self._done], Runs(emulated.outputs[~self._done], np.zeros(1, np.int8)))
+        elif evaluate:
+            # The first few go ahead, so that a mistake in the inputs does not cost every run.
+            if not self._done.any():
+                self._run(evaluate, every[:FIRST_BATCH])
+            if self._runs.ok.any():
+                self._run(evaluate, every)
+        rows = slice(None) if self._done.all() else self._done
+        runs = Runs(self._runs.outputs[rows], self._runs.status[rows], self._message)
+        return Outputs(runs, self._made, self._stored, emulated)
