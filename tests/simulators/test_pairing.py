@@ -6,8 +6,9 @@ import numpy as np
 import pandas
 import pytest
 import xarray
-from simulators.outside import experiment, points, shell
+from simulators.outside import NORMAL, experiment, points, shell
 
+import covey
 from covey.simulators.selection import select
 
 XY = {"x": [1.0, 2.0, 3.0], "y": [0, 0, 0]}
@@ -28,6 +29,8 @@ CASES = [
     ({"x": [0, 1, 0], "y": [0, 0, 0]}, {}, "x,y 0,1 1,2 0,3", [1, 2, 3]),
     ({**XY, "y": [0, np.nan, 0]}, {}, "x,y 3,30 1,10", [10, 30]),
     ({**XY, "z": [5.1, 6.2, 7.3]}, {}, "x,z,y 3,7,30 2,6,20 1,5,10", [10, 20, 30]),
+    ({"well": ["12", "013", "A7"], "y": [0, 0, 0]}, {}, "well,y A7,3 013,2 12,1", [1, 2, 3]),
+    ({**XY, "z": ["5.1", "6.2", "#DIV/0!"]}, {}, "x,z,y 3,7,30 2,6,20 1,5,10", [10, 20, 30]),
     (WELLS, {}, "well,t,y a,1,1 a,2,2 b,1,3 b,2,4", [3, 1, 4]),
     (WELLS, {"match": "well"}, "well,t,y b,2,4 a,1,1 b,1,3", [3, 1, 4]),
     (WELLS, {}, "well,t,y a,2,2 b,1,3 b,2,4", "no row with well = a and t = 1"),
@@ -86,3 +89,18 @@ def test_a_python_model_s_rows(build, data, keys, rows, expected, vectorized):
 )
 def test_an_index_or_a_coordinate_is_a_label(build, returned):
     check(build, experiment(model=lambda theta, x: returned, data={**XY, "name": list("pqr")}), [10, 20, 30])
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_column_that_agrees_with_nothing_must_be_a_computed_output(vectorized):
+    def fit(depth):
+        def model(theta, x):
+            return {"y": theta["a"] * x["x"], "depth": depth(theta["a"]) * x["x"]}
+
+        main = {"data": {**XY, "depth": [4.0, 5.0, 6.0]}, "model": model, "observe": {"y": {"sd": 1.0}}}
+        main["vectorized"] = vectorized
+        return covey.run(covey.Job(parameters={"a": NORMAL}, experiments={"e": main}, methods=["vbayes"]))
+
+    assert fit(lambda a: 2 + a).status == "finished"
+    with pytest.raises(covey.InputError, match=r'"depth" begins 2.0, 4.0, 6.0 in the result.* match = '):
+        fit(lambda a: 2)

@@ -129,6 +129,8 @@ def load_program(
     files = {Path(path).name: _found(folder, path, f"{place}.files") for path in keys.files}
     links = {Path(path).name: _found(folder, path, f"{place}.links") for path in keys.links}
 
+    for name in table.faults if keys.inputs else ():
+        table.column(name)  # refused, since the program might read it
     offered = {**dict.fromkeys(table.names), **sizes}
     words = frozenset(name for name in table.names if name not in sizes and _is_text(table, name))
     decks = {name: _read_deck(folder, path, f"{place}.templates") for name, path in keys.templates.items()}
@@ -239,7 +241,7 @@ def _read_deck(folder: Path, name: str, place: str) -> str:
 
 
 def _is_text(table: Table, name: str) -> bool:
-    return bool(table.column(name).dtype.kind not in "fiub")
+    return name in table.faults or table.columns[name].dtype.kind != "f"
 
 
 def _executable(word: Template, folder: Path, keys: ProgramKeys, place: str) -> str:

@@ -182,7 +182,9 @@ class Pairing:
         """Whether it is plain from one run that a column cannot be a computed output."""
         experiment, table = self._experiment, self._experiment.table
         leads = name == table.names[0] and table.rows > 1 and not self._abscissa
-        return name not in self._measured and (leads or experiment.label(name).is_text)
+        return name not in self._measured and (
+            leads or (name in table.columns and experiment.label(name).is_text)
+        )
 
     def _keys(self) -> tuple[Indices, Indices]:
         """A number for each combination of labels: of the result's rows, and of the data's."""
