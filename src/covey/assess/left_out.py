@@ -107,14 +107,6 @@ def of_member(draws: Draws, chosen: dict[int, Mask], own: Mask) -> Vector:
     return np.asarray(sp.logsumexp(np.where(np.isnan(logs), -np.inf, logs), axis=0))
 
 
-def own_parameters(parameters: Parameters, names: set[str]) -> Mask:
-    """The `per` parameters' elements for members with these names."""
-    own: list[bool] = []
-    for block in parameters.blocks:
-        own += [member in names for member in block.members] or [False] * len(block.priors)
-    return np.array(own)
-
-
 def by_member(draws: Draws, units: list[Indices], count: int) -> tuple[Vector, Vector]:
     """`units` has, for each term, the unit of each observation: below `count`, or else -1."""
     densities = np.empty((len(draws.points), count))
@@ -129,5 +121,5 @@ def by_member(draws: Draws, units: list[Indices], count: int) -> tuple[Vector, V
         # A specimen that another experiment measures too keeps its values.
         for number, term in enumerate(draws.problem.terms):
             names -= set() if number in chosen else set(term.member_names)
-        densities[:, unit] = of_member(draws, chosen, own_parameters(draws.problem.parameters, names))
+        densities[:, unit] = of_member(draws, chosen, draws.problem.parameters.elements_of(names))
     return predictive(densities)

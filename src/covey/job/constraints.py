@@ -9,7 +9,7 @@ import numpy as np
 from covey.errors import InputError, listing
 from covey.job.places import check_name, in_order
 from covey.job.schema import JobKeys
-from covey.problem.arrays import Vector
+from covey.problem.arrays import Array, Vector
 from covey.problem.expressions import WORD, Expression, parse_expression
 from covey.problem.parameters import Parameters
 from covey.problem.priors.constraints import Constraints, sizes_of
@@ -53,11 +53,12 @@ def _read(keys: JobKeys, parameters: Parameters, fixed: Fixed, job: str) -> Cons
     return Constraints(tuple(keys.constraints), {k: v for k, v in fixed.items() if k in used}, definitions)
 
 
-def _broken(parameters: Parameters, points: Vector) -> str:
-    """The constraints that fail at any of these points."""
+def _broken(parameters: Parameters, points: Array) -> list[str]:
+    """The constraints that fail at all these points or, if none does, at many."""
     assert parameters.conditions
-    pairs = zip(parameters.conditions.texts, parameters.conditions.margins(points), strict=True)
-    return listing(text for text, margins in pairs if not (margins > 0).all())
+    shares = [1 - (margins > 0).all(axis=-1).mean() for margins in parameters.conditions.margins(points)]
+    least = 1.0 if max(shares) == 1 else max(shares) / 4
+    return [text for text, share in zip(parameters.conditions.texts, shares, strict=True) if share >= least]
 
 
 def _feasible_start(parameters: Parameters, keys: JobKeys, job: str) -> Vector:
@@ -65,10 +66,10 @@ def _feasible_start(parameters: Parameters, keys: JobKeys, job: str) -> Vector:
     conditions, feasible, start = parameters.conditions, parameters.feasible, parameters.start
     assert conditions
     if feasible.log_mass == -np.inf:
-        nearest = parameters.from_normal(feasible.points)
+        broken = _broken(parameters, parameters.from_normal(feasible.points))
         raise InputError(
-            f"{job}: constraints: no point of the priors was found to satisfy {_broken(parameters, nearest)}"
-            f"{' together' * (len(keys.constraints) > 1)}. Check the signs and the priors' bounds. "
+            f"{job}: constraints: no point of the priors was found to satisfy {listing(broken)}"
+            f"{' together' * (len(broken) > 1)}. Check the signs and the priors' bounds. "
             "For an equality, compute one parameter from the others."
         )
     middle = feasible.points.mean(axis=0)
@@ -80,8 +81,8 @@ def _feasible_start(parameters: Parameters, keys: JobKeys, job: str) -> Vector:
     if not (usable := np.isfinite(parameters.log_prior(points))).any():
         names = [name for name in conditions.places if keys.parameters[name].start is not None]
         raise InputError(
-            f"{job}: constraints: the start of {listing(names)} breaks {_broken(parameters, points[0])}. "
-            "Give another, or none."
+            f"{job}: constraints: the start of {listing(names)} breaks "
+            f"{listing(_broken(parameters, points[0]))}. Give another, or none."
         )
     return np.asarray(points[usable.argmax()])
 

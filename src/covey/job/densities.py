@@ -56,7 +56,7 @@ class Caller:
         try:
             returned = self.function(theta, self.observed.copy(), outputs.copy())
             density = np.asarray(returned)
-        except (ArithmeticError, ValueError) as error:
+        except (ArithmeticError, AssertionError, ValueError) as error:
             self.complaint = explain(error)
             return np.full(outputs.shape, np.nan)
         except InputError as error:
@@ -64,6 +64,8 @@ class Caller:
         except Exception as error:
             hint = suggest(str(error.args[0]), theta) if isinstance(error, KeyError) and error.args else ""
             raise InputError(f"{self.place}: raised {explain(error)}.{hint}") from None
+        if density.shape == () and density.dtype.kind == "f" and not np.isfinite(density):
+            return np.full(outputs.shape, np.nan)
         if density.shape != outputs.shape or density.dtype.kind not in "fiu":
             raise InputError(
                 f"{self.place}: returned {returned!r:.60}. It must return the log density of each row, "

@@ -1,6 +1,6 @@
 """The free parameters as one flat vector, and their joint prior."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from functools import cached_property
 from math import inf, isfinite
@@ -16,6 +16,8 @@ from covey.problem.priors.independent import Independent
 from covey.problem.priors.scales import Scales
 
 __all__ = ["Parameter", "Parameters"]
+
+MOST_REDRAWS = 1000
 
 
 class Parameters:
@@ -236,6 +238,21 @@ class Parameters:
                 drawn = conditional.from_score(u[:, members], points)
             points[:, members] = np.where(which[members], drawn, points[:, members])
         return points
+
+    def renew(self, points: Matrix, which: Mask, rng: np.random.Generator) -> Matrix:
+        """`redraw`, again and again where the constraints are broken."""
+        points, pending = points.copy(), np.arange(len(points) * which.any())
+        for _ in range(MOST_REDRAWS):
+            if not len(pending):
+                break
+            points[pending] = self.redraw(points[pending], which, rng)
+            pending = pending[~np.isfinite(self.log_prior(points[pending]))]
+        return points
+
+    def elements_of(self, members: Collection[str]) -> Mask:
+        """The elements of `per` parameters that belong to members with these names."""
+        names = [name for block in self.blocks for name in block.members or [None] * len(block.priors)]
+        return np.array([name in members for name in names])
 
     def log_prior_of(self, points: Array, which: Mask) -> Array:
         """The density that `redraw` draws from."""

@@ -1,6 +1,6 @@
 """A model's outputs at posterior draws, as cheaply as is safe: stored, emulated, or run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,15 @@ class Budget:
     likely: int  # runs, if an emulator serves
     most: int
     seconds: float | None  # for each, going by the stored runs
+
+
+def total_budget(budgets: Sequence[Budget]) -> Budget:
+    """Of several members, as one run is one point through them all."""
+    seconds = [budget.seconds for budget in budgets if budget.most and budget.seconds]
+    likely, most = (max(getattr(budget, key) for budget in budgets) for key in ("likely", "most"))
+    return Budget(
+        budgets[0].draws, min(budget.stored for budget in budgets), likely, most, sum(seconds) or None
+    )
 
 
 @dataclass(frozen=True)

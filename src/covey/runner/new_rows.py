@@ -1,7 +1,7 @@
 """An experiment at new inputs: its table, its noise there, and a job that runs it alone."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -86,7 +86,7 @@ def _like_the_data(job: Job, experiment: Experiment, given: Table) -> Table:
     An observed column may be left out, and is then empty. A program gets no column more or less than in the
     calibration, as it may find them by position.
     """
-    old, keys = experiment.table, job.keys.experiments[experiment.name]
+    old, keys = experiment.table, job.keys.experiments[experiment.member_of or experiment.name]
     renames = keys.columns if isinstance(keys.columns, dict) else {}
     sources = {name: renames[name] if renames.get(name) in given.names else name for name in old.columns}
     found = {name: source for name, source in sources.items() if source in given.names}
@@ -121,6 +121,10 @@ def _like_the_data(job: Job, experiment: Experiment, given: Table) -> Table:
 def _why_no_band(keys: NoiseKeys | None, old: Table, new: Table) -> str:
     if keys is None:
         return "this experiment does not observe it, so its noise is unknown"
+    if keys.log_likelihood is not None:
+        return "its log_likelihood does not say how to simulate it"
+    if keys.discrepancy and keys.discrepancy.along not in new.names:
+        return f'its discrepancy lies along "{keys.discrepancy.along}", which {new.name} does not give'
     if keys.covariance is not None:
         return "its errors are a covariance matrix, which says nothing about other rows"
     for name in sorted(positive_names(keys).intersection(old.names)):
@@ -130,26 +134,47 @@ def _why_no_band(keys: NoiseKeys | None, old: Table, new: Table) -> str:
 
 
 def at_new_rows(
-    job: Job, experiment: Experiment, given: Table, outputs: Sequence[str]
+    job: Job,
+    experiment: Experiment,
+    given: Table,
+    outputs: Sequence[str],
+    member: str,
+    constants: Mapping[str, Any],
 ) -> tuple[Job, list[Target]]:
-    """`given` may be the experiment's own table, and `outputs` any that its model gives."""
+    """`given` may be the experiment's own table, and `outputs` any that its model gives.
+
+    For an experiment that has members, `experiment` is one of those, whose name is `member`.
+    """
     table = given if given is experiment.table else _like_the_data(job, experiment, given)
     targets = list[Target]()
     # Observations of 1 make each term's `sd` the stated error, or the stated share.
     columns = {name: values for name, values in table.columns.items() if name in experiment.table.names}
     columns |= dict.fromkeys(outputs, np.ones(table.rows))
     ones = replace(table, names=tuple(columns), columns=columns)
-    constants, loader = job.fixed | dict(experiment.constants), job.statement.loader
-    observer = Observer(experiment.name, experiment.place, undivided(ones), job.parameters, constants, loader)
+    listed = job.datasets[experiment.member_of or experiment.name].members[0].constants
+    known = (
+        job.fixed
+        | dict(experiment.constants)
+        | {name: constants[name] for name in listed if name in constants}
+    )
+    observer = Observer(
+        experiment.name,
+        experiment.place,
+        undivided(ones),
+        job.parameters,
+        known,
+        job.statement.loader,
+        member,
+    )
     for column in outputs:
-        keys = job.keys.experiments[experiment.name].observe.get(column)
+        keys = job.keys.experiments[experiment.member_of or experiment.name].observe.get(column)
         no_band = _why_no_band(keys, experiment.table, table)
         term = observer.term(
             column, keys if keys and not no_band else NoiseKeys(sd=1.0), len(targets) * table.rows
         )
         targets.append(Target(term, bool(keys and keys.relative is not None), no_band))
     alone, every = copy.copy(job), np.arange(table.rows)
-    moved = replace(experiment, table=table, observed=dict.fromkeys(outputs, every), first=0)
+    moved = replace(experiment, table=table, observed=dict.fromkeys(outputs, every), first=0, places=None)
     alone.simulators = [replace(job.simulator_of(experiment), table=table, experiments=(moved,))]
     terms = [target.term for target in targets]
     alone.problem = Problem(job.parameters, terms, job.problem.modelled, alone.simulators[0].vectorized)
