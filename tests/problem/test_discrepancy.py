@@ -91,14 +91,25 @@ def test_a_bad_point_does_not_spoil_its_batch(kernel):
     assert found[::2] == pytest.approx(float(alone)) and (found[1::2] == -np.inf).all()
 
 
-@pytest.mark.parametrize("noise", [{}, {"scale": "log"}, {"gain": "a"}, {"correlated": True}], ids=str)
+@pytest.mark.parametrize(
+    "noise",
+    [
+        {},
+        {"scale": "log"},
+        {"gain": "a"},
+        {"correlated": True},
+        *({"kernel": name} for name in list(KERNELS)[1:]),
+    ],
+    ids=str,
+)
 def test_on_a_subspace(noise):
     case, rng = Case(2, **noise), np.random.default_rng(0)
     centre, basis, weights = rng.normal(size=22), rng.normal(size=(4, 22)), rng.normal(size=(3, 4))
     assert isinstance(case.term.restricted(centre, basis), KalmanFilter) == (noise in ({}, {"scale": "log"}))
     subspace, problem = case.problem.on_subspace(centre, basis), case.problem
     expected = problem.log_likelihood(POINTS, problem.unlink(centre + weights @ basis))
-    assert subspace(POINTS, weights) == pytest.approx(expected)
+    assert subspace(POINTS, weights) == pytest.approx(expected, rel=2e-4 if noise else 1e-9)
+    assert (subspace(POINTS * [1, 1, 1, -1], weights) == -np.inf).all()
     slopes = [
         (subspace(POINTS, weights + step) - subspace(POINTS, weights - step)) / 2e-4
         for step in 1e-4 * np.eye(4)

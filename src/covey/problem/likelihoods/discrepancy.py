@@ -15,6 +15,7 @@ from covey.problem.likelihoods.covariance import Factor, Positions
 from covey.problem.likelihoods.kalman import KalmanFilter
 from covey.problem.likelihoods.noise import describe_noise
 from covey.problem.likelihoods.restricted import Restricted
+from covey.problem.likelihoods.tabulated import Spectra, Tabulated
 from covey.problem.likelihoods.term import Term
 from covey.problem.priors import LOG_ROOT_TWO_PI
 from covey.problem.quantity import Quantity
@@ -160,14 +161,19 @@ class Discrepancy(Term):
     def _scales(self, points: Matrix) -> tuple[Vector, Vector, Vector]:
         return self._level(points)[:, 0], self.size.at(points)[:, 0], self.length.at(points)[:, 0]
 
+    @cached_property
+    def _spectra(self) -> Spectra:
+        return Spectra(self._positions, self.sd[self._order])
+
     def restricted(self, centre: Vector, basis: Matrix) -> Restricted:
-        if self._positions.markov and not self.shifts:
-            spanning = np.vstack([basis, centre - self.target])[:, self._order]
-            constant = -len(self.sd) * LOG_ROOT_TWO_PI - self.log_scale * self.target.sum()
-            kalman = KalmanFilter(self._positions, self.sd[self._order], spanning, self._scales, constant)
-            if kalman.pays:
-                return kalman
-        return super().restricted(centre, basis)
+        if self.shifts:
+            return super().restricted(centre, basis)
+        spanning = np.vstack([basis, centre - self.target])[:, self._order]
+        constant = -len(self.sd) * LOG_ROOT_TWO_PI - self.log_scale * self.target.sum()
+        if not self._positions.markov:
+            return Tabulated(self._spectra, spanning, self._scales, constant)
+        kalman = KalmanFilter(self._positions, self.sd[self._order], spanning, self._scales, constant)
+        return kalman if kalman.pays else super().restricted(centre, basis)
 
     def conditional(
         self, points: Matrix, outputs: Matrix, along: Vector, member: int = 0

@@ -72,8 +72,10 @@ class Subspace:
         self._parts = parts
 
     def __call__(self, points: Matrix, coefficients: Matrix) -> Vector:
-        total = sum(part(points, coefficients) for part in self._parts)
+        with np.errstate(all="ignore"):
+            total = sum(part(points, coefficients) for part in self._parts)
         return np.where(np.isfinite(total), total, -np.inf)
 
     def gradient(self, points: Matrix, coefficients: Matrix) -> Matrix:
-        return np.asarray(sum(part.gradient(points, coefficients) for part in self._parts))
+        with np.errstate(all="ignore"):
+            return np.asarray(sum(part.gradient(points, coefficients) for part in self._parts))
