@@ -83,3 +83,13 @@ def test_decks_are_ready_to_run_and_replace_nothing(study, tmp_path):
     assert [float(printed[4]), float(printed[6])] == [gaussian.mode[0], 10 * gaussian.mode[0]]
     assert "left alone" in cli(*arguments, cwd=folder, expect=2).stderr
     assert (tmp_path / "best/deck").exists()
+
+
+def test_a_prior_ensemble_has_points_and_a_best_run_too(study, tmp_path):
+    job = covey.load_job(study[0] / "job.toml", {"methods": ["prior"], "prior.runs": 32})
+    covey.run(job, tmp_path / "prior.h5")
+    draws, best = (
+        pandas.read_csv(io.StringIO(cli("export", "prior.h5", *more, cwd=tmp_path).stdout)).a
+        for more in ([], ["--best"])
+    )
+    assert len(draws) == 32 and best[0] == draws[abs(draws - 7.6 / 5).argmin()]

@@ -1,6 +1,7 @@
 """Rows are paired by their labels, for programs and Python models alike."""
 
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pandas
@@ -104,3 +105,18 @@ def test_a_column_that_agrees_with_nothing_must_be_a_computed_output(vectorized)
     assert fit(lambda a: 2 + a).status == "finished"
     with pytest.raises(covey.InputError, match=r'"depth" begins 2.0, 4.0, 6.0 in the result.* match = '):
         fit(lambda a: 2)
+
+
+@pytest.mark.parametrize(("rows", "refused"), [("3,3 2,2 1,1", True), ("1,1 2,2 3,3", False)])
+def test_labels_under_another_name_and_in_another_order_are_refused(rows, refused):
+    main = {"data": XY, "observe": {"y": {"sd": 1.0}}, "result": "stdout.txt"}
+    main["command"] = ["sh", "-c", f": {{{{ a }}}}; printf '%s\\n' position,y {rows}"]
+    job = covey.Job(parameters={"a": NORMAL}, experiments={"e": main}, methods=["vbayes"])
+    with pytest.raises(covey.InputError, match='"position" in the result') if refused else nullcontext():
+        assert covey.run(job).status == "finished"
+
+
+def test_single_values_are_paired_with_a_table_of_names(build):
+    result = {"file": "stdout.txt", "values": {"p": "p =", "q": "q ="}}
+    data = {"name": ["q", "p", "q"], "y": [0, 0, 0]}
+    check(build, shell(": {{ a }}; echo p=1, q=2", data=data, result=result, match="name"), [2, 1, 2])

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,11 @@ from covey.errors import CoveyError, InputError, listing
 from covey.job.formats import MisfitError
 from covey.job.job import Job
 from covey.job.program import Program
-from covey.problem.arrays import Matrix
+from covey.methods.protocol import MethodState
+from covey.problem.arrays import Array, Matrix
+from covey.problem.parameters import Parameters
 from covey.simulators.run_folder import Deck, parts
+from covey.store.content import Checkpoint
 
 GAUSSIAN_DRAWS = 4000
 MOST_VALUES, MOST_FOLDERS = 200_000_000, 100_000
@@ -28,48 +32,89 @@ class Selection:
     source: str  # in words
 
 
-def best_point(view: PosteriorView, draw: np.ndarray | None) -> Selection:
-    """The highest point that any method found. `draw` is the best draw, with its log posterior last."""
-    gaussian = view.gaussian
-    if gaussian is None or (draw is not None and draw[-1] > gaussian.lp):
-        assert draw is not None
-        return Selection(draw[None, :-1], ["best"], {}, "the draw with the highest posterior density")
-    return Selection(gaussian.mode[None], ["best"], {}, "the posterior's mode")
+def best_point(checkpoint: Checkpoint) -> Selection | None:
+    """The highest point that any method found; or else the prior ensemble's run nearest to the data."""
+    found = [
+        (each.lp, each.mode, f"the mode that {name} found") for name, each in checkpoint.gaussians.items()
+    ]
+    if (draw := checkpoint.samples.best) is not None:
+        found.append((draw[-1], draw[:-1], "the MCMC draw of highest posterior density"))
+    for name, state in checkpoint.states.items():
+        if state.draws is not None and state.lp is not None:
+            top = np.unravel_index(state.lp.argmax(), state.lp.shape)
+            found.append((state.lp[top], state.draws[top], f"the {name}'s draw of highest posterior density"))
+    if not (found := [each for each in found if np.isfinite(each[0])]):
+        nearest = checkpoint.states.get("prior", MethodState()).arrays.get("nearest")
+        return nearest and Selection(
+            nearest.values[None], ["best"], {}, "the prior's run nearest to the data"
+        )
+    _, point, source = max(found, key=lambda each: each[0])
+    return Selection(point[None], ["best"], {}, source)
 
 
 def some_draws(view: PosteriorView, count: int | None) -> Selection:
     """Evenly spaced over the chains; by default all of them."""
-    available = None if view.chains is None else view.chains[0].size
-    count = (available or GAUSSIAN_DRAWS) if count is None else count
-    if count < 1 or count > (most := available or MOST_VALUES // view.problem.parameters.size):
-        most = available or MOST_VALUES // view.problem.parameters.size
-        raise InputError(f"--draws: must be from 1 to {most:,} for {view.source}, not {count:,}.")
-    places = {"draw": np.arange(count)}
-    if view.chains is not None:
-        chain, draw = np.divmod(spaced(view.chains[0].size, count), view.chains.shape[2])
-        places = {"chain": chain, "draw": draw}
+    if view.chains is None:
+        count = _count(count, GAUSSIAN_DRAWS, MOST_VALUES // view.problem.parameters.size, view.source)
+        return _numbered(view.sample(count), {"draw": np.arange(count)}, view.source)
+    total = view.chains[0].size
+    count = _count(count, total, total, view.source)
+    chain, draw = np.divmod(spaced(total, count), view.chains.shape[2])
+    return _numbered(view.sample(count), {"chain": chain, "draw": draw}, view.source)
+
+
+def prior_draws(checkpoint: Checkpoint, parameters: Parameters, count: int | None) -> Selection | None:
+    """The first of the ensemble's points, since any start of its design is spread evenly."""
+    if not (arrays := checkpoint.states.get("prior", MethodState()).arrays):
+        return None
+    points = np.column_stack([arrays[f"prior/{name}"].values[0] for name in parameters.places])
+    count = _count(count, len(points), len(points), "the prior ensemble")
+    return _numbered(points[:count], {"draw": np.arange(count)}, "the prior ensemble")
+
+
+def _count(asked: int | None, usual: int, most: int, source: str) -> int:
+    if asked is not None and not 1 <= asked <= most:
+        raise InputError(f"--draws: must be from 1 to {most:,} for {source}, not {asked:,}.")
+    return asked or usual
+
+
+def _numbered(points: Matrix, places: dict[str, Any], source: str) -> Selection:
+    count = len(points)
     names = [f"draw-{number:0{len(str(count))}}" for number in range(1, count + 1)]
-    return Selection(
-        view.sample(count), names, places, f"{count:,} point{'s' * (count > 1)} of {view.source}"
-    )
+    return Selection(points, names, places, f"{count:,} point{'s' * (count > 1)} of {source}")
 
 
-def table_of(view: PosteriorView, selection: Selection, folders: bool) -> dict[str, Any]:
-    values = dict(zip(view.problem.parameters.labels, selection.points.T, strict=True))
+def derived_at(selection: Selection, checkpoint: Checkpoint, job: Job | None) -> dict[str, Array]:
+    """The result has them for its draws. At other points only the job can compute them."""
+    stored = checkpoint.appraisal.derived if checkpoint.appraisal else {}
+    if stored and "chain" in selection.places:
+        return {name: v[selection.places["chain"], selection.places["draw"]] for name, v in stored.items()}
+    return job.derived(selection.points) if job else {}
+
+
+def table_of(
+    labels: Sequence[str], selection: Selection, derived: Mapping[str, Array], folders: bool
+) -> dict[str, Any]:
+    values = dict(zip(labels, selection.points.T, strict=True))
+    for name, array in derived.items():
+        values |= {name: array} if array.ndim == 1 else {f"{name}[{i}]": v for i, v in enumerate(array.T)}
     places = ({"folder": selection.names} if folders else {}) | selection.places
     return {f".{name}" if name in values else name: column for name, column in places.items()} | values
 
 
-def write_decks(job: Job, labels: list[str], selection: Selection, folder: Path) -> int:
-    """A folder for each point, with one inside it for each start of a program if there are several.
-
-    Nothing is replaced, and after a failure nothing is left. Returns the number of starts.
-    """
+def require_same_parameters(job: Job, labels: Sequence[str]) -> None:
     if list(job.parameters.labels) != list(labels):
         raise InputError(
             f"{job.name}: infers {listing(job.parameters.labels)}, but the result has {listing(labels)}. "
             "Use the job that made it."
         )
+
+
+def write_decks(job: Job, selection: Selection, folder: Path) -> int:
+    """A folder for each point, with one inside it for each start of a program if there are several.
+
+    Nothing is replaced, and after a failure nothing is left. Returns the number of starts.
+    """
     starts, seen = {}, Counter[str]()
     for simulator in job.simulators:
         if isinstance(program := simulator.model, Program):

@@ -19,10 +19,18 @@ def require_labels_agree(
     `first` is a good run, with the outputs of each simulator. `elsewhere` makes another, at a point that
     differs in every parameter, and is called only if there is such a column.
     """
+    paired = [(i, *each) for i, simulator in enumerate(simulators) for each in pairings(simulator, first[i])]
+    for _, experiment, pairing in paired:
+        if names := pairing.disguised():
+            how = ', as with "result_columns",' * bool(experiment.reading)
+            raise InputError(
+                f'{experiment.place}: "{names[0]}" in the result has the values of "{names[1]}" in the data, '
+                f"in another order. Give them one name{how} to pair rows by them, "
+                "or set match = [] to pair rows by position."
+            )
     suspects = [
         (index, experiment, name, values)
-        for index, simulator in enumerate(simulators)
-        for experiment, pairing in pairings(simulator, first[index])
+        for index, experiment, pairing in paired
         for name, values in pairing.unmatched().items()
         if np.any(values)  # an output may well be 0 at both points
     ]

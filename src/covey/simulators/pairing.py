@@ -6,6 +6,7 @@ passed over.
 """
 
 from collections.abc import Collection, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,31 @@ class Pairing:
             for name in names
             if not self._abscissa or len(np.unique(self._result[name])) < len(self._result[name]) / 2
         }
+
+    def disguised(self) -> tuple[str, str] | None:
+        """If rows go by position: a column of the result that has one of the data's, in another order."""
+        experiment, size = self._experiment, self._values.shape[1]
+        if experiment.match is not None or self._abscissa or size != self._count:
+            return None
+        self.positions()
+        labels = {
+            name: experiment.label(name) for name in experiment.conditions if name not in self._measured
+        }
+        labels = {name: label for name, label in labels.items() if len(label.distinct) > 1}
+        if labels.keys() & self.labels.keys():
+            return None
+        found = None
+        for (name, label), (other, values) in product(labels.items(), self._result.items()):
+            if other in experiment.observed or values.shape != (size,):
+                continue
+            codes = label.find(values)
+            if np.array_equal(codes, label.codes):
+                return None
+            counts = values.dtype.kind == "f" and values[0] in (0, 1) and (np.diff(values) == 1).all()
+            telling = other.casefold() == name.casefold() or (len(label.distinct) > 2 and not counts)
+            if telling and np.array_equal(np.sort(codes), np.sort(label.codes)):
+                found = found or (other, name)
+        return found
 
     def positions(self) -> Indices:
         """The result's row for each observed row of the data."""
