@@ -54,6 +54,10 @@ def fingerprint(job: Job) -> dict[str, str]:
             parts[f"{place}.constants.{name}"] = digest_of(experiment.constants[name])
         parts[f"{place}.uses"] = digest_of(*simulator.free)
         parts[f"{place}.nan"] = digest_of(simulator.nan_is_infeasible)
+        if simulator.stochastic:
+            parts[f"{place}.stochastic"] = digest_of(True)
+        if runs := job.run_tables.get(experiment.name):
+            parts[f"{place}.runs"] = digest_of(*runs.columns, *runs.columns.values())
         parts[place + MODEL] = experiment.source
     for term in job.problem.terms:
         parts[f"experiments.{term.experiment}.observe.{term.column} (its noise)"] = digest_of(*term.signature)

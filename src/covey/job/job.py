@@ -15,19 +15,23 @@ from covey.job.experiment import Experiment
 from covey.job.functions import Loader
 from covey.job.keys import validate
 from covey.job.members import Dataset, read_dataset
-from covey.job.places import check_name
+from covey.job.places import at, check_name
 from covey.job.schema import JobKeys
 from covey.job.settings import default_chains, read_settings, seconds
 from covey.job.simulator import Simulator
-from covey.job.simulator_keys import resolved
+from covey.job.simulator_keys import no_model, resolved
 from covey.job.statement import Statement, with_default_priors
+from covey.job.tables.table import Table, read_table, table_from
 from covey.methods.mcmc.state import Settings
 from covey.methods.registry import METHODS
+
+GIVEN_AS_THEY_ARE = ("data", "each", "model", "runs")
+WITHOUT_A_MODEL = ("prior", "emulator")
 
 
 def _plain(value: Any, path: tuple[str, ...] = ()) -> Any:
     """A Python caller's tuples, paths and NumPy values, as TOML would give them."""
-    if len(path) == 3 and path[0] in ("experiments", "simulators") and path[2] in ("data", "each", "model"):
+    if len(path) == 3 and path[0] in ("experiments", "simulators") and path[2] in GIVEN_AS_THEY_ARE:
         return value
     if isinstance(value, Mapping):
         return {key: _plain(item, (*path, key)) for key, item in value.items()}
@@ -53,12 +57,16 @@ class Job:
         self.methods = [method for method in METHODS if method in self.keys.methods]
         self.max_evaluations = int(self.keys.max_evaluations) if self.keys.max_evaluations else None
         self.max_time = seconds(self.keys.max_time, f"{name}: max_time")
+        self.max_outage = seconds(self.keys.max_outage, f"{name}: max_outage")
+        self.seed = self.keys.seed  # that stochastic models' seeds come from
         if not self.keys.experiments:
             raise InputError(f"{name}: experiments: there are none. Add an [experiments.NAME] table.")
 
+        self.held_out: Job | None = None
         self.datasets = {key: self._dataset(key) for key in self.keys.experiments}
         self.keys, loader = with_default_priors(self.keys, self.datasets, name), Loader(self.folder)
         self._adopt(Statement(name, self.keys, self.datasets, loader))
+        self.run_tables = self._run_tables()
         self.derived = read_derived(self.keys, self.parameters, self.fixed, loader, name)
         self.held_out = self._held_out()
         self.neighbours = dict(loader.neighbours)  # modules beside the models
@@ -100,6 +108,38 @@ class Job:
             statement.simulators,
         )
         self.noise_names = statement.noise_names
+        self.simulators = self.seeded(self.seed or 0).simulators
+        self.problem.runnable = all(simulator.model is not no_model for simulator in self.simulators)
+
+    def seeded(self, seed: int) -> "Job":
+        """The same job, once its result's seed is known."""
+        other = copy(self)
+        other.seed, modelled = seed, self.problem.modelled
+        other.simulators = [simulator.seeded(seed, modelled) for simulator in self.simulators]
+        other.held_out = self.held_out and self.held_out.seeded(seed)
+        return other
+
+    def _run_tables(self) -> dict[str, Table]:
+        """For each experiment whose simulator has a table of past runs."""
+        tables, read = {}, dict[int, Table]()
+        for name, keys in self.keys.experiments.items():
+            place = f"simulators.{keys.simulator}" if keys.simulator else f"experiments.{name}"
+            with at(f"{self.name}: {place}.runs"):
+                if isinstance(keys.runs, str | PathLike):
+                    tables[name] = read.get(id(keys.runs)) or read_table(self.folder / keys.runs)
+                    read[id(keys.runs)] = tables[name]
+                elif hasattr(keys.runs, "keys"):
+                    tables[name] = table_from(keys.runs, "the table of runs")
+                elif keys.runs is not None:
+                    raise InputError("must be a file's name, or a table of named columns.")
+        for method in (
+            name for name in self.methods if not self.problem.runnable and name not in WITHOUT_A_MODEL
+        ):
+            raise InputError(
+                f'{self.name}: methods: "{method}" must run the model, but there is only a table of past '
+                'runs. Set methods = ["emulator"], or give the model too.'
+            )
+        return tables
 
     def for_members(self, datasets: Mapping[str, Dataset]) -> "Job":
         """A job that runs these experiments alone, with other members. `statement.carry` gives its points."""

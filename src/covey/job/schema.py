@@ -24,6 +24,8 @@ else:
 
 class SimulatorKeys(ProgramKeys):
     model: Any = None
+    runs: Any = None  # a table of past runs
+    stochastic: bool = False
     vectorized: bool = False
     uses: list[str] | None = None
     constants: dict[str, Numbers] = Field(default_factory=dict)

@@ -1,5 +1,6 @@
 """One call of a model in each run: all that is needed to make it, and the experiments that it feeds."""
 
+import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +14,9 @@ from covey.job.program import Program
 from covey.job.snapshot import Source
 from covey.job.tables.table import Table
 from covey.problem.arrays import Array, Indices, Mask, Vector
+
+RUN_SEED = "run_seed"
+SEEDS = 900_000_000  # LAMMPS takes none so large
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,10 @@ class Simulator:
     timeout: float | None = None
     retries: int = 0
     cores: int | None = None  # that each run gets for itself
+    stochastic: bool = False
+    seeding: tuple[bytes, Mask] | None = (
+        None  # if so: the job's share of a run's seed, and what of a point counts
+    )
     declared: bool = False  # whether `free` is known to be what it reads, and not merely all that there is
     code: str = field(default="", repr=False)  # a digest of its source, files and constants
     measured: frozenset[str] = frozenset()  # the table's observed columns, and those of their errors
@@ -90,6 +98,20 @@ class Simulator:
         """The points that are really run, once a program's formats have rounded them."""
         return written(self.formats, points)
 
+    def run_seed(self, point: Vector, row: int | None = None) -> dict[str, int]:
+        """For a stochastic model. It follows from the point, and so is the same wherever that is run."""
+        if self.seeding is None:
+            return {}
+        salt, read = self.seeding
+        digest = hashlib.sha256(b"%b %a %b" % (salt, row, (point[read] + 0.0).tobytes())).digest()
+        return {RUN_SEED: 1 + int.from_bytes(digest[:8]) % (SEEDS - 1)}
+
+    def seeded(self, seed: int, modelled: Mask) -> "Simulator":
+        if not self.stochastic:
+            return self
+        salt = f"{seed} {self.experiments[0].name}".encode()
+        return replace(self, seeding=(salt, self.sees(len(modelled)) & modelled))
+
     def sees(self, size: int) -> Mask:
         """Which of a point's `size` elements it is handed."""
         seen = np.zeros(size, bool)
@@ -108,7 +130,7 @@ def _call(simulator: Simulator) -> Hashable:
         digest_of(*(part for item in constants for part in item)),
         digest_of(*simulator.handed, *(table.columns[name] for name in simulator.handed)),
         simulator.vectorized, simulator.nan_is_infeasible, simulator.timeout, simulator.retries,
-        simulator.cores,
+        simulator.cores, simulator.stochastic,
     )  # fmt: skip
 
 

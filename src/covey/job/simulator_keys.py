@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 from covey.errors import InputError, listing, suggest
 from covey.job.experiment import Experiment
@@ -11,7 +12,12 @@ from covey.job.parameters import check_name
 from covey.job.program import READING_KEYS, Program, ProgramKeys, load_program
 from covey.job.reading import load_match, load_reading
 from covey.job.schema import ExperimentKeys, JobKeys, SimulatorKeys
-from covey.job.simulator import Simulator
+from covey.job.simulator import RUN_SEED, Simulator
+
+
+def no_model(theta: Any, x: Any) -> NoReturn:
+    """Stands for the model of a simulator that has only a table of past runs."""
+    raise InputError("there is none, but only a table of past runs, so no new run can be made.")
 
 
 def resolved(keys: JobKeys, job: str) -> JobKeys:
@@ -75,7 +81,12 @@ class SimulatorLoader:
         experiment = replace(
             experiment, match=load_match(keys, experiment.place, experiment.table, experiment.observed)
         )
-        if (keys.model is not None) == is_program:
+        if keys.stochastic and RUN_SEED in (*free, *constants, *experiment.table.names):
+            raise InputError(
+                f'{place}.stochastic: gives each run "{RUN_SEED}", so rename what has that name.'
+            )
+        past_only = keys.runs is not None and keys.model is None and not is_program
+        if (keys.model is not None) == is_program and not past_only:
             also = "" if keys.simulator else ', or name a "simulator"'
             raise InputError(f'{place}: give either a Python "model" or a "command" (or "steps"){also}.')
         if not is_program:
@@ -83,7 +94,7 @@ class SimulatorLoader:
                 where = experiment.place if key in READING_KEYS else place
                 raise InputError(f'{where}.{key}: applies only to a "command", not to a Python "model".')
             with at(f"{place}.model"):
-                model, source, files = self.loader.load(keys.model)
+                model, source, files = self.loader.load(keys.model) if not past_only else (no_model, "", ())
             read_as = source if keys.match is None else digest_of(source, repr(experiment.match))
             experiment = replace(experiment, constants=constants, source=read_as)
         else:
@@ -91,6 +102,7 @@ class SimulatorLoader:
                 raise InputError(f'{place}.vectorized: applies only to a Python "model".')
             sizes = {key: w.stop - w.start if isinstance(w, slice) else None for key, w in free.items()}
             sizes |= {key: None if isinstance(v, float) else len(v) for key, v in constants.items()}
+            sizes |= {RUN_SEED: None} if keys.stochastic else {}
             reading = load_reading(keys, experiment.place, experiment.table, list(experiment.observed))
             model = load_program(keys, self.loader.folder, place, experiment.table, sizes, free)
             experiment = replace(experiment, constants=constants, reading=reading, source=model.source)
@@ -104,7 +116,8 @@ class SimulatorLoader:
         return Simulator(
             name, place, model, experiment.table, free, constants, (experiment,),
             vectorized=keys.vectorized, nan_is_infeasible=keys.nan == "infeasible",
-            timeout=keys.timeout, retries=keys.retries, cores=getattr(keys, "cores", None), declared=declared,
+            timeout=keys.timeout, retries=keys.retries, cores=keys.cores, stochastic=keys.stochastic,
+            declared=declared,
             code=digest_of(source, *read, *(constants[key] for key in read)),
             measured=frozenset({*experiment.observed, *errors}), files=files,
         )  # fmt: skip

@@ -17,7 +17,6 @@ from covey.cluster.cores import job_cpus
 from covey.cluster.launcher import local_rank
 from covey.job.job import Job
 from covey.job.neighbours import claim
-from covey.job.settings import seconds
 from covey.parallel.communicator import Communicator
 from covey.parallel.exits import exit_watch, needing_isolation
 from covey.parallel.scheduler import Pool, Scheduler, SharedBackend, Worker
@@ -75,8 +74,7 @@ class RankEnsemble:
         self.always_share = False
         self.limit = UNLIMITED  # of the account's runs
         self.recorder = Recorder(job.simulators)
-        most = seconds(job.keys.max_outage, f"{job.name}: max_outage")
-        self.outages = Outages([simulator.name for simulator in job.simulators], most)
+        self.outages = Outages([simulator.name for simulator in job.simulators], job.max_outage)
         exit_watch().failures = failures
         self._known = self._replay = RunIndex(job.simulators, job.problem.modelled)
         self._scheduler = (

@@ -6,13 +6,16 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from covey.job.job import Job
 from covey.parallel.ensemble import RankEnsemble
 from covey.problem.account import Account
 from covey.problem.arrays import Matrix
-from covey.problem.seams import UNLIMITED, Runs
+from covey.problem.seams import UNLIMITED, Runs, join
 from covey.runner.checkpointer import Checkpointer
 from covey.simulators.index import RunIndex, Selector
+from covey.simulators.past_runs import past_runs
 from covey.simulators.recording import CHECKS, RECHECK, REUSED, RunBlock
 from covey.store.content import Checkpoint, Cost, Cursor
 
@@ -54,6 +57,7 @@ class Books:
         self.checkpoint = checkpoint
         self.method, self._since, self._before = "", perf_counter(), 0
         self._known = RunIndex(job.simulators, ensemble.problem.modelled)
+        self._past: tuple[Matrix, Runs] | None = None
         self._uncounted: dict[str, tuple[int, int]] | None = None
 
     @property
@@ -61,7 +65,12 @@ class Books:
         return remaining(self.checkpoint, self._job.max_evaluations)
 
     def known(self) -> tuple[Matrix, Runs]:
-        return self._known.whole_runs()
+        """A table's runs only inform: their points and outputs may have been rounded."""
+        points, runs = self._known.whole_runs()
+        if not self._job.run_tables:
+            return points, runs
+        past, results = self._past = self._past or past_runs(self._job)
+        return np.vstack([points, past]), join([runs, results])
 
     def change(self, **fields: Any) -> None:
         self.checkpoint = replace(self.checkpoint, **fields)

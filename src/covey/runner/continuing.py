@@ -21,6 +21,7 @@ from covey.methods.mcmc.state import Settings
 from covey.problem.arrays import Mask
 from covey.problem.seams import Evaluator
 from covey.runner.bookkeeping import cap_raised
+from covey.simulators.scatter import Scatter
 from covey.simulators.signature import signature
 from covey.simulators.validation import unreproduced
 from covey.store.content import Checkpoint, Cursor, Study
@@ -31,7 +32,13 @@ ADVICE = "Name another output, or use --overwrite to start again."
 log = logging.getLogger("covey")
 
 
-def describe(job: Job, modelled: Mask, ranks: int, old: Study | None) -> Study:
+def seed_of(job: Job, old: Study | None) -> int:
+    return old.seed if old else secrets.randbelow(2**31) if job.seed is None else job.seed
+
+
+def describe(
+    job: Job, modelled: Mask, ranks: int, old: Study | None, scatter: Scatter | None = None
+) -> Study:
     provenance = {"covey_version": __version__, "python_version": platform.python_version()}
     provenance |= {f"{name}_version": version(name) for name in ("numpy", "scipy", "h5py")}
     provenance |= {"platform": platform.platform(terse=True), "ranks": str(ranks), "job_name": job.name}
@@ -41,7 +48,7 @@ def describe(job: Job, modelled: Mask, ranks: int, old: Study | None) -> Study:
     )
     if slurm_job := old.provenance.get("slurm_job") if old else job_label():  # the one that began the file
         provenance["slurm_job"] = slurm_job
-    seed = old.seed if old else secrets.randbelow(2**31) if job.keys.seed is None else job.keys.seed
+    seed = seed_of(job, old)
     if job.keys.seed not in (None, seed):
         log.warning("Continuing with the stored seed, %d, not the job's.", seed)
     parameters, problem = job.parameters, job.problem
@@ -50,7 +57,8 @@ def describe(job: Job, modelled: Mask, ranks: int, old: Study | None) -> Study:
         job.keys.title, without_secrets(job.text), seed, parameters.blocks, parameters.correlation, job.fixed,
         problem.terms, modelled, problem.vectorized, columns, fingerprint(job), provenance,
         tuple(signature(simulator, parameters.size, job.noise_names) for simulator in job.simulators),
-        constraints=parameters.constraints,
+        constraints=parameters.constraints, scatter=old.scatter if old else scatter,
+        runnable=problem.runnable,
     )  # fmt: skip
 
 
@@ -79,6 +87,8 @@ def require_same_outputs(
     study: Study, checkpoint: Checkpoint, evaluate: Evaluator, path: Path, many: bool
 ) -> None:
     """A model can change behind an import or inside a program. One point is run again, or `many`."""
+    if not study.runnable:
+        return
     stored = [
         (chain.point, chain.outputs) for chain in (checkpoint.mcmc.chains[:4] if checkpoint.mcmc else ())
     ]

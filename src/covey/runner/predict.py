@@ -302,6 +302,7 @@ def _ensemble(job: Job, world: Communicator, cleanup: ExitStack, share: _Share |
 
 def prediction(result: Calibration, job: Job, world: Communicator, request: Question) -> Prediction:
     """Collective. The points are those of rank 0, should a running job have given the ranks other draws."""
+    job = job.seeded(result.study.seed)
     with world.together():
         with _other_advice():
             continuing.require_same_posterior(job, result.study, request.name, request.same_model)

@@ -1,5 +1,7 @@
 """The first runs of a new job, before anything is written."""
 
+import logging
+
 from covey.job.job import Job
 from covey.parallel.ensemble import RankEnsemble
 from covey.simulators.recording import RunBlock
@@ -18,4 +20,7 @@ def first_trial(job: Job, ensemble: RankEnsemble) -> Trial:
         trial = ensemble.once(lambda evaluate: try_models(job, evaluate))
     ensemble.record, ensemble.outages.good = record, trial.point
     record(blocks)
-    return examine(job, ensemble, trial)
+    trial = examine(job, ensemble, trial)
+    if trial.scatter and trial.scatter.kind != "stochastic":
+        logging.getLogger("covey").warning("%s", trial.scatter.note)
+    return trial

@@ -9,7 +9,7 @@ import numpy as np
 
 from covey.errors import InputError
 from covey.job.functions import explain
-from covey.job.simulator import Simulator
+from covey.job.simulator import RUN_SEED, Simulator
 from covey.job.tables.table import Table
 from covey.problem.arrays import Array, Matrix, Vector
 from covey.problem.seams import Raw, Runs, Status, join
@@ -167,6 +167,9 @@ class FunctionModel:
             theta[name] = values[index]
         for name, span in self._vectors:
             theta[name] = points[..., span].reshape(*shape[:1], -1).copy()
+        if self._simulator.stochastic:
+            seeds = [self._simulator.run_seed(point)[RUN_SEED] for point in np.atleast_2d(points)]
+            theta[RUN_SEED] = np.reshape(seeds, shape) if shape else seeds[0]
         x = Columns(self._table.columns)
         x.table = self._table
         return self._function(theta, x)

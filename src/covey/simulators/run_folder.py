@@ -76,7 +76,7 @@ class Deck:
     def of(cls, simulator: Simulator, program: Program, part: Part, point: Vector) -> "Deck":
         """A value that its format cannot hold is a MisfitError."""
         theta = {name: point[where] for name, where in simulator.free.items()}
-        values = {**part.values, **simulator.constants, **theta}
+        values = {**part.values, **simulator.constants, **theta, **simulator.run_seed(point, part.row)}
         texts = {name: template.render(values) for name, template in program.templates.items()}
         if program.inputs is not None:
             texts[program.inputs] = part.inputs

@@ -49,8 +49,8 @@ def _line(problem: Problem, point: Vector) -> Matrix | None:
     return None
 
 
-def _yardstick(problem: Problem, point: Vector, outputs: Vector) -> Vector:
-    """Each observation's noise sd, in the outputs' units."""
+def noise_sds(problem: Problem, point: Vector, outputs: Vector) -> Vector:
+    """Of each observation, in the outputs' units. One that is inferred is taken to be small."""
     linked, spread = problem.link(outputs), problem.spread(point, outputs)
     for term in problem.terms:
         data = problem.target[term.span]
@@ -115,7 +115,7 @@ def measure_scatter(job: Job, ensemble: Ensemble, point: Vector, outputs: Vector
         return None
     values, factors = np.vstack([outputs, near.outputs]), _nearer_the_data(problem, outputs)
     with np.errstate(all="ignore"):
-        yardstick = _yardstick(problem, point, outputs)
+        yardstick = noise_sds(problem, point, outputs)
         _refuse_interference(job, ensemble, line, values)
         bend = _sizes(problem, np.diff(values, 2, axis=0)[0] / 6**0.5 * factors / yardstick)
         if bend.max() < NOTICEABLE / 2 and not declared:

@@ -15,7 +15,8 @@ from covey.problem.posterior import Problem
 from covey.problem.seams import Ensemble, Evaluator, Raw, Runs, Status, stream
 from covey.simulators.evaluator import TaskEvaluator
 from covey.simulators.label_check import require_labels_agree
-from covey.simulators.scatter import Scatter
+from covey.simulators.past_runs import past_runs, require_model_agrees
+from covey.simulators.scatter import Scatter, measure_scatter
 
 MOST_TRIES = 200
 FEWEST_TRIES, PATIENCE = 8, 5.0  # a model that only ever fails is given up after this many runs and seconds
@@ -143,6 +144,10 @@ def _modelled(job: Job, evaluate: Evaluator, trial: Trial) -> Mask:
 
 def try_models(job: Job, evaluate: Evaluator) -> Trial:
     """That they run, and give what the data needs."""
+    points, past = past_runs(job)
+    if not job.problem.runnable:
+        point = np.where(job.problem.modelled, points[past.ok][0], job.parameters.start)
+        return Trial(point, past.outputs[past.ok][0], job.problem.modelled)
     trial = _first_success(job, evaluate)
     _check_labels(job, evaluate, trial.point)
     if any(simulator.vectorized for simulator in job.simulators):
@@ -152,6 +157,12 @@ def try_models(job: Job, evaluate: Evaluator) -> Trial:
 
 def examine(job: Job, ensemble: Ensemble, trial: Trial) -> Trial:
     """Go on to find how far the models scatter, and which parameters they read."""
+    if not job.problem.runnable:
+        return trial
+    trial = replace(trial, scatter=measure_scatter(job, ensemble, trial.point, trial.outputs))
+    if job.run_tables:
+        scatter = trial.scatter.sd if trial.scatter else 0.0
+        ensemble.once(lambda evaluate: require_model_agrees(job, evaluate, scatter))
     return replace(trial, modelled=ensemble.once(lambda evaluate: _modelled(job, evaluate, trial)))
 
 
@@ -171,16 +182,21 @@ def _persistently(evaluate: Evaluator, point: Vector) -> Runs:
     return runs
 
 
-def unreproduced(problem: Problem, evaluate: Evaluator, points: Matrix, stored: Sequence[Vector]) -> str:
+def unreproduced(
+    problem: Problem, evaluate: Evaluator, points: Matrix, stored: Sequence[Vector], reseeded: bool = False
+) -> str:
     """Run stored points again, and say what differs; nothing if they reproduce.
 
     A model with Monte Carlo noise of its own need only agree with the store as well as with itself.
+    One that is `reseeded` has other seeds than it had, and need only agree to within its scatter.
     """
     for point, old in zip(points, stored, strict=True):
         where, runs = problem.parameters.describe(point), _persistently(evaluate, point)
         if not runs.ok[0]:
             return f"a stored point ({where}) no longer runs: {runs.message.rstrip('.')}"
         gaps = np.array([_gap(term, point, old, runs.outputs[0]) for term in problem.terms])
+        if problem.scatter is not None and reseeded:
+            gaps[gaps < 4 * np.array([_gap(t, point, old, old + problem.scatter) for t in problem.terms])] = 0
         for _ in range(3):
             if gaps.max() > NEGLIGIBLE and (again := _persistently(evaluate, point)).ok[0]:
                 scatter = np.array(

@@ -18,6 +18,7 @@ from covey.problem.likelihoods import Term
 from covey.problem.parameters import Parameter, Parameters
 from covey.problem.posterior import Problem
 from covey.problem.priors.constraints import Constraints
+from covey.simulators.scatter import Scatter
 from covey.simulators.signature import Signature
 from covey.store.frames import StoredRuns
 
@@ -48,11 +49,19 @@ class Study:
     units: dict[str, dict[str, str]] = field(default_factory=dict)  # by experiment, then by column
     plot_against: dict[str, str] = field(default_factory=dict)  # a column, by experiment
     constraints: Constraints | None = None
+    scatter: Scatter | None = None
+    runnable: bool = True  # false if it had only a table of past runs
 
     @cached_property
     def problem(self) -> Problem:
         parameters = Parameters(self.blocks, self.correlation, self.constraints)
-        return Problem(parameters, self.terms, self.modelled, self.vectorized)
+        return self.informing(Problem(parameters, self.terms, self.modelled, self.vectorized))
+
+    def informing(self, problem: Problem) -> Problem:
+        """The problem, with what the first runs showed of its models."""
+        known = Problem(problem.parameters, problem.terms, self.modelled, problem.vectorized)
+        known.scatter, known.runnable = self.scatter.sd if self.scatter else None, self.runnable
+        return known
 
 
 @record
