@@ -9,6 +9,8 @@ import pytest
 from support import cli
 
 import covey
+from covey.cli import parser
+from covey.cli.export import main
 
 JOB = """
 seed = 1
@@ -33,6 +35,19 @@ def study(tmp_path_factory):
     return folder, covey.run(folder / "job.toml", folder / "job.h5").gaussians["vbayes"]
 
 
+@pytest.fixture
+def export(capfd, monkeypatch):
+    """The command in this process, which is quicker; gives what it printed."""
+
+    def export(*words, cwd):
+        monkeypatch.chdir(cwd)
+        capfd.readouterr()
+        assert main(parser().parse_args(["export", *map(str, words)])) == 0
+        return capfd.readouterr().out
+
+    return export
+
+
 def test_check_shows_the_lines_that_it_read_beside_the_data(study, tmp_path):
     shown = cli("check", "job.toml", "--keep", tmp_path, cwd=study[0]).stdout
     rows = [line.split() for line in shown[shown.index("e: read 2 rows from stdout.txt") :].splitlines()]
@@ -41,15 +56,16 @@ def test_check_shows_the_lines_that_it_read_beside_the_data(study, tmp_path):
     assert all((kept / "stdout.txt").is_file() for kept in tmp_path.iterdir()) and any(tmp_path.iterdir())
 
 
-def test_a_gaussian_s_draws(study):
+def test_a_gaussian_s_draws(study, export):
     folder, gaussian = study
-    draws = pandas.read_csv(io.StringIO(cli("export", "job.h5", cwd=folder).stdout))
+    draws = pandas.read_csv(io.StringIO(export("job.h5", cwd=folder)))
     assert len(draws) == 4000 and draws.a.mean() == pytest.approx(7.61 / 5.01, abs=1e-3)
     assert draws.a.var() == pytest.approx(gaussian.covariance[0, 0], rel=0.01)
-    assert "left alone" in cli("export", "job.h5", "-o", "data.csv", cwd=folder, expect=2).stderr
+    with pytest.raises(covey.InputError, match="left alone"):
+        export("job.h5", "-o", "data.csv", cwd=folder)
 
 
-def test_a_chain_s_draws_are_its_own(study, tmp_path):
+def test_a_chain_s_draws_are_its_own(study, export, tmp_path):
     job = covey.Job(
         parameters={"k": {"prior": "normal", "mean": 0, "sd": 1, "size": 2}},
         experiments={"e": {"data": {"y": [1, 2]}, "model": lambda p, x: p["k"], "observe": {"y": {"sd": 1}}}},
@@ -57,11 +73,12 @@ def test_a_chain_s_draws_are_its_own(study, tmp_path):
         seed=1,
     )
     kept = covey.run(job, tmp_path / "k.h5").draws["k"]
-    cli("export", "k.h5", "--draws", 50, "-o", "k.csv", cwd=tmp_path)
+    export("k.h5", "--draws", 50, "-o", "k.csv", cwd=tmp_path)
     table = pandas.read_csv(tmp_path / "k.csv", float_precision="round_trip")
     np.testing.assert_array_equal(table[["k[0]", "k[1]"]], kept[table.chain, table.draw])
     arguments = ["--job", study[0] / "job.toml", "--best", "--decks", "decks"]
-    assert "Use the job that made it" in cli("export", "k.h5", *arguments, cwd=tmp_path, expect=2).stderr
+    with pytest.raises(covey.InputError, match="Use the job that made it"):
+        export("k.h5", *arguments, cwd=tmp_path)
 
 
 def test_decks_are_ready_to_run_and_replace_nothing(study, tmp_path):
@@ -85,11 +102,10 @@ def test_decks_are_ready_to_run_and_replace_nothing(study, tmp_path):
     assert (tmp_path / "best/deck").exists()
 
 
-def test_a_prior_ensemble_has_points_and_a_best_run_too(study, tmp_path):
+def test_a_prior_ensemble_has_points_and_a_best_run_too(study, export, tmp_path):
     job = covey.load_job(study[0] / "job.toml", {"methods": ["prior"], "prior.runs": 32})
     covey.run(job, tmp_path / "prior.h5")
     draws, best = (
-        pandas.read_csv(io.StringIO(cli("export", "prior.h5", *more, cwd=tmp_path).stdout)).a
-        for more in ([], ["--best"])
+        pandas.read_csv(io.StringIO(export("prior.h5", *more, cwd=tmp_path))).a for more in ([], ["--best"])
     )
     assert len(draws) == 32 and best[0] == draws[abs(draws - 7.6 / 5).argmin()]

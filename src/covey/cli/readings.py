@@ -81,7 +81,8 @@ def _as_read(result: Table, numbered: bool) -> str:
 def _beside_the_data(experiment: Experiment, outputs: Vector) -> str:
     data, needed = experiment.table, np.flatnonzero(experiment.needed)
     rows = needed[_ends(len(needed))]
-    keys = [*(experiment.match or ()), *filter(None, [experiment.reading and experiment.reading.interpolate])]
+    along = experiment.reading.interpolate if experiment.reading else None
+    keys = [*(experiment.match or ()), *filter(None, [along])]
     heading = list(dict.fromkeys([*keys, *experiment.conditions]))[: max(len(keys), 2)]
     columns = [_cells(data.text(name)[rows]) for name in heading]
     first = 0

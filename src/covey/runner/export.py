@@ -45,9 +45,9 @@ def best_point(checkpoint: Checkpoint) -> Selection | None:
             found.append((state.lp[top], state.draws[top], f"the {name}'s draw of highest posterior density"))
     if not (found := [each for each in found if np.isfinite(each[0])]):
         nearest = checkpoint.states.get("prior", MethodState()).arrays.get("nearest")
-        return nearest and Selection(
-            nearest.values[None], ["best"], {}, "the prior's run nearest to the data"
-        )
+        if nearest is None:
+            return None
+        return Selection(nearest.values[None], ["best"], {}, "the prior's run nearest to the data")
     _, point, source = max(found, key=lambda each: each[0])
     return Selection(point[None], ["best"], {}, source)
 

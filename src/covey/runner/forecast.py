@@ -134,7 +134,7 @@ class Forecast:
                 axis=1
             )
             any_failed |= bool(block.status[away <= 0.5].any())
-            near += [(block, run) for run in np.flatnonzero((away <= 1) & (block.status == 0))]
+            near += [(block, run) for run in np.flatnonzero((away <= 1) & (block.status == 0)).tolist()]
         near.sort(
             key=lambda pair: pair[0].points[pair[1], self._read].tolist()
         )  # ranks store them in any order
