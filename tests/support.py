@@ -25,15 +25,21 @@ ROOT = Path(__file__).parent.parent
 
 
 def cases():
-    """The folder of reference cases; skips the test if there is none."""
-    if not os.environ.get("COVEY_CASES"):
-        pytest.skip("COVEY_CASES does not name the folder of reference cases")
-    return Path(os.environ["COVEY_CASES"]).absolute()
+    """The folder of reference cases. Without it the test is skipped or, in CI, fails."""
+    folder = os.environ.get("COVEY_CASES", "")
+    require("cases", os.path.isdir(folder), "COVEY_CASES does not name the folder of reference cases")
+    return Path(folder).absolute()
+
+
+def case_folder(name):
+    """Some cases are ours to ship, and are found without COVEY_CASES."""
+    shipped = ROOT / "tests/cases" / name
+    return shipped if shipped.is_dir() else cases() / name
 
 
 def case(name, overrides=None, vectorized=None):
     """A reference case's job."""
-    path, overrides = cases() / name / "job.toml", dict(overrides or {})
+    path, overrides = case_folder(name) / "job.toml", dict(overrides or {})
     if vectorized is not None:
         overrides |= {
             f"experiments.{e.name}.vectorized": vectorized for e in covey.load_job(path).experiments
@@ -42,7 +48,7 @@ def case(name, overrides=None, vectorized=None):
 
 
 def reference(name):
-    return json.loads((cases() / name / "reference.json").read_text())
+    return json.loads((case_folder(name) / "reference.json").read_text())
 
 
 def ensemble_of(job):

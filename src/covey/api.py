@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from collections.abc import Sequence
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
@@ -13,6 +14,8 @@ from covey.parallel.communicator import Communicator
 from covey.report.result import Result, load_result
 from covey.runner.session import Options, execute
 
+Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
+
 
 def run(
     job: Job | str | PathLike[str],
@@ -22,8 +25,11 @@ def run(
     client: Any = None,
     overwrite: bool = False,
     same_model: bool = False,
+    reuse: Paths = (),
 ) -> Result:
     """Run the job's methods, continuing `output` if it exists.
+
+    `reuse` names earlier results, whose runs the methods start from.
 
     With an mpi4py `comm`, every rank must make this call, and every rank gets the result. With a Dask
     `client`, the model runs on its workers, and it is left open.
@@ -37,13 +43,15 @@ def run(
         cleanup.enter_context(world.stop.listening())
         with world.together():
             output = output and Path(output).absolute()  # a model may change the current folder
+            given = [reuse] if isinstance(reuse, str | PathLike) else reuse
+            earlier = tuple(Path(each).absolute() for each in given)
             job = job if isinstance(job, Job) else load_job(job)
             folder = world.lead(
                 lambda: "" if output else cleanup.enter_context(tempfile.TemporaryDirectory())
             )
         path = Path(output or Path(folder, "result.h5"))
         try:
-            execute(job, world, Options(path, bool(output), overwrite, same_model, client))
+            execute(job, world, Options(path, bool(output), overwrite, same_model, client, earlier))
         except Stopped as stop:
             stopped = str(stop)
             if stopped == "SIGINT" and (output or not stop.saved):

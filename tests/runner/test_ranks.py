@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import xarray
-from support import ROOT, cases, cli, command, decay_job, draws_of, mcse, reference, require, settings
+from support import ROOT, case_folder, cli, command, decay_job, draws_of, mcse, reference, require, settings
 
 import covey
 
@@ -89,7 +89,7 @@ def test_draws_do_not_depend_on_the_ranks(tmp_path, name, sampler, counts):
     for ranks in (None, *counts):
         cli(
             "run",
-            cases() / name / "job.toml",
+            case_folder(name) / "job.toml",
             "-o",
             tmp_path / f"{ranks}.h5",
             *keys,

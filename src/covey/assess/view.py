@@ -8,13 +8,14 @@ import numpy as np
 
 from covey.assess.levels import redraw_levels
 from covey.errors import InputError, listing
+from covey.methods import registry
 from covey.methods.laplace.gaussian import Gaussian
 from covey.problem.arrays import Array, Indices, Matrix, Vector
 from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
 from covey.problem.seams import stream
 
-METHODS = {"mcmc": "MCMC", "vbayes": "VBayes", "sqp": "SQP"}
+METHODS = {name: method.title for name, method in registry.METHODS.items()} | {"emulator": "emulator"}
 LINEARISED_DRAWS = 400
 LEAST_INSIDE = 0.002  # the share of a Gaussian that must lie inside the bounds to draw from it
 
@@ -38,7 +39,7 @@ class PosteriorView:
 
     @property
     def source(self) -> str:
-        return "the MCMC draws" if self.chains is not None else f"the {METHODS[self.method]} Gaussian"
+        return f"the {METHODS[self.method]} {'Gaussian' if self.chains is None else 'draws'}"
 
     @property
     def normal(self) -> Gaussian:

@@ -48,7 +48,12 @@ def parser() -> argparse.ArgumentParser:
         "-o", "--output", metavar="FILE", type=Path, help="default: the job's name with .h5, here"
     )
     run.add_argument("-n", "--ranks", type=int, help="start this many MPI ranks")
-    run.add_argument("--overwrite", action="store_true", help="start again, keeping one backup of FILE")
+    run.add_argument("--overwrite", action="store_true", help="start again, keeping FILE as a backup")
+    run.add_argument(
+        "--reuse", metavar="OLD.h5", type=Path, action="append", default=[], help="start from its stored runs"
+    )
+    runs = command("runs", "write a result's stored runs of the model as a table", "FILE")
+    runs.add_argument("-o", "--output", metavar="RUNS.csv", type=Path, help="default: standard output")
     summary = command("summary", "print the verdict and the estimates, even while it is running", "FILE")
     summary.add_argument("--details", action="store_true", help="add the diagnostics, costs and matrices")
     summary.add_argument("--json", action="store_true", help="print everything as JSON instead")

@@ -6,17 +6,17 @@ from math import exp
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from covey.cli.costs import cost_lines
 from covey.cli.jobs import job_of, keep_runs
 from covey.cli.readings import readings
 from covey.cli.streams import prints_to_stderr
 from covey.errors import listing
 from covey.job.job import Job
 from covey.job.program import Program
-from covey.job.settings import default_chains
 from covey.parallel.communicator import Communicator
-from covey.report.words import duration, table
+from covey.report.words import table
 from covey.runner.session import open_ensemble
-from covey.simulators.validation import try_models
+from covey.runner.trying import first_trial
 from covey.simulators.written import as_written
 
 
@@ -60,27 +60,6 @@ def _what_was_read(job: Job) -> list[str]:
     return lines
 
 
-def _costs(job: Job, seconds: float) -> list[str]:
-    """Rules of thumb, from the reference cases."""
-    settings, size = job.settings(0, default_chains(job.keys.mcmc, 1)), int(job.problem.modelled.sum())
-    runs = {"vbayes": 5 * (size + 1), "sqp": 8 * (size + 1) + size * (size + 1) // 2}
-    if settings.plan:
-        runs["mcmc"] = settings.plan.steps * settings.chains
-    elif settings.sampler == "metropolis":
-        runs["mcmc"] = 7 * job.parameters.size * settings.target_ess
-    else:
-        runs["mcmc"] = 600 + 150 * size + 2 * settings.target_ess + 10_000 * job.problem.vectorized
-    lines = [f"One run of every experiment takes {duration(seconds)}."]
-    lines += [
-        f"{m}: roughly {runs[m]:,} runs, or {duration(runs[m] * seconds)} of one core." for m in job.methods
-    ]
-    if "mcmc" in job.methods:
-        lines.append(
-            f"mcmc stops at max_evaluations = {settings.max_evaluations:,}, if it has not converged."
-        )
-    return lines
-
-
 def main(arguments: Namespace) -> int:
     world = Communicator()
     with prints_to_stderr(), world.stop.listening(), ExitStack() as cleanup:
@@ -89,7 +68,7 @@ def main(arguments: Namespace) -> int:
         keep_runs(job, Path(cleanup.enter_context(TemporaryDirectory(prefix="covey-"))), unless_kept=True)
         # A cluster's queue is not waited for: the models run here.
         ensemble = open_ensemble(job, world, cleanup, dask=False)
-        trial = ensemble.once(lambda evaluate: try_models(job, evaluate))
+        trial = first_trial(job, ensemble)
         shown = list(readings(job, as_written(job.simulators, job.parameters, trial.point), trial.outputs))
         shown += [f"\nThe run's folder is kept in {folder}." for folder in sorted(kept)]
     title = [job.keys.title] if job.keys.title else []
@@ -101,7 +80,7 @@ def main(arguments: Namespace) -> int:
         "",
         *shown,
         "",
-        *_costs(job, ensemble.pace * len(job.simulators)),
+        *cost_lines(job, ensemble.pace * len(job.simulators), ensemble.evaluations),
         sep="\n",
     )
     return 0

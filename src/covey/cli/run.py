@@ -13,6 +13,13 @@ from covey.parallel.leaving import leave
 from covey.parallel.signals import Stop
 
 
+def _words(arguments: Namespace) -> tuple[str, ...]:
+    """The command, but for its output."""
+    ranks = ["-n", str(arguments.ranks)] if arguments.ranks else []
+    keys = [word for key in arguments.set for word in ("--set", key)]
+    return ("covey", "run", str(arguments.job), *ranks, *keys)
+
+
 def main(arguments: Namespace) -> int:
     if arguments.ranks is not None and arguments.ranks < 1:
         raise InputError(f"-n: must be at least 1, not {arguments.ranks}.")
@@ -32,6 +39,7 @@ def main(arguments: Namespace) -> int:
 
     world, output = Communicator(comm, stop), arguments.output or Path(arguments.job.stem + ".h5")
     output = output.absolute()  # a model may change the current folder
+    reuse = tuple(path.absolute() for path in arguments.reuse)
     with prints_to_stderr(), progress(world.rank == 0) as watch:
         with world.together():
             if arguments.ranks not in (None, world.size):
@@ -43,9 +51,10 @@ def main(arguments: Namespace) -> int:
             with stop.interruptible():
                 world.check()
                 job = job_of(arguments)
-        status = execute(
-            job, world, Options(output, True, arguments.overwrite, arguments.same_model, watch=watch)
+        options = Options(
+            output, True, arguments.overwrite, arguments.same_model, None, reuse, _words(arguments), watch
         )
+        status = execute(job, world, options)
 
     def show() -> None:
         from covey.report.result import load_result

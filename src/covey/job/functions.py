@@ -14,7 +14,7 @@ import cloudpickle
 import numpy as np
 
 from covey.errors import InputError, suggest
-from covey.job import model_files, neighbours
+from covey.job import data_files, model_files, neighbours
 from covey.job.snapshot import Source, sources_of
 
 Function = Callable[[Any, Any], Any]
@@ -65,6 +65,7 @@ class Loader:
         self._modules: dict[str, tuple[ModuleType, tuple[Source, ...]]] = {}
         self._later: dict[str, Path] = {}  # neighbours that a model imports only as it runs
         self.neighbours: list[tuple[str, Path]] = []
+        self.opened: data_files.Opened = {}  # as the models were imported
         while _IMPORTED:
             neighbours.forget(_IMPORTED.pop())
 
@@ -94,7 +95,7 @@ class Loader:
             raise InputError(f"there is no file {path}.")
         folder = self.folder if path is None else path.parent
         near = neighbours.find(folder, [] if path else [where.split(".")[0]], [path] if path else [])
-        with neighbours.importing_from(folder):
+        with neighbours.importing_from(folder), data_files.watching(self.opened):
             neighbours.claim(near)
             before = set(sys.modules)
             try:

@@ -13,10 +13,11 @@ from covey.assess.bounds import Pile, piles
 from covey.assess.fit import NARROWING, FitCheck, check_fits, inputs_of
 from covey.assess.informed import CONFLICT, Informed, informed
 from covey.assess.modes import Mode, find_modes
-from covey.assess.view import PosteriorView
+from covey.assess.view import METHODS, PosteriorView
 from covey.job.own_files import named_in
 from covey.methods.mcmc.diagnostics import Diagnostics, diagnose, tabulate
 from covey.methods.mcmc.pooling import Moments
+from covey.methods.protocol import MethodState
 from covey.problem.arrays import Array, Matrix, Vector
 from covey.store import layout
 from covey.store.content import Contents
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 
 QUANTILES = {"q05": 0.05, "q50": 0.5, "q95": 0.95}
 FEWEST_DRAWS = 40  # of all chains, to say anything about the posterior
-MIXED = 1.05  # the R-hat below which unfinished chains say more than a Gaussian
 
 
 class ResultData:
@@ -49,7 +49,7 @@ class ResultData:
     @property
     def total_runs(self) -> int:
         """Of the model, by every method and every check."""
-        return sum(self.evaluations.values()) + self.checkpoint.check_evaluations
+        return self.checkpoint.evaluations
 
     @property
     def chains(self) -> Array:
@@ -58,15 +58,20 @@ class ResultData:
 
     @property
     def drawn_by(self) -> str:
-        return "mcmc"
+        return layout.drawn_by(self.checkpoint)
+
+    @property
+    def _answer(self) -> MethodState | None:
+        """Of the method whose draws these are, unless they are MCMC's."""
+        return self.checkpoint.states.get(self.drawn_by)
 
     @property
     def mixed(self) -> bool:
-        return bool(self.diagnostics and self.diagnostics.worst_rhat < MIXED)
+        return bool(self.diagnostics and self.diagnostics.worst_rhat < layout.MIXED)
 
     @property
     def draws_source(self) -> str:
-        return "the MCMC draws" + ", which have not mixed" * (not self.mixed)
+        return f"the {METHODS[self.drawn_by]} draws" + ", which have not mixed" * (not self.mixed)
 
     @property
     def source(self) -> str:
@@ -88,7 +93,7 @@ class ResultData:
     def _draw_groups(self) -> dict[str, layout.Group]:
         draws = self.contents.draws
         return (
-            layout.draw_groups(self.problem.parameters, draws.shape[1], self.count, draws)
+            layout.draw_groups(self.problem.parameters, self.drawn_by, draws.shape[1], self.count, draws)
             if self.count
             else {}
         )
@@ -108,7 +113,7 @@ class ResultData:
     @cached_property
     def diagnostics(self) -> Diagnostics | None:
         state = self.checkpoint.mcmc
-        if state and state.done and state.diagnostics:
+        if state and state.done and state.diagnostics and not self._answer:
             return state.diagnostics
         return tabulate([diagnose(column) for column in self.contents.draws[:-1]]) if self.count else None
 
@@ -121,12 +126,14 @@ class ResultData:
     def covariances(self) -> dict[str, Matrix]:
         """For each method that has one."""
         found = {name: gaussian.covariance for name, gaussian in self.gaussians.items()}
-        return found | ({"mcmc": self._moments.covariance} if self.count else {})
+        return found | ({self.drawn_by: self._moments.covariance} if self.count else {})
 
     @cached_property
     def statistics(self) -> dict[str, Vector]:
         """Of the draws, one value for each parameter. Empty if there are none."""
         best, diagnostics = self.checkpoint.samples.best, self.diagnostics
+        if self._answer:
+            best = self.contents.draws.reshape(len(self.parameters) + 1, -1)[:, self.lp.argmax()]
         if best is None or diagnostics is None:
             return {}
         levels = list(QUANTILES.values())
@@ -142,7 +149,7 @@ class ResultData:
     @cached_property
     def view(self) -> PosteriorView | None:
         """What checks and predictions rest on: the draws if they have mixed, or else the best Gaussian."""
-        checks, marked = self.checkpoint.checks, self.checkpoint.samples.marked
+        checks, marked = self.checkpoint.checks, (self._answer or self.checkpoint.samples).marked
 
         def faults(name: str) -> tuple[bool, ...]:
             poor = name in checks and checks[name].verdict != "good"
@@ -154,14 +161,14 @@ class ResultData:
         gaussian, chains = self.gaussians.get(best), self.contents.draws[:-1]
         preferred = self.mixed or not gaussian or gaussian.doubts
         if marked is not None and self.diagnostics and chains[0].size >= FEWEST_DRAWS and preferred:
-            marked, ess = marked.reshape(-1, marked.shape[2]), self.diagnostics.least_ess
-            return PosteriorView(self.problem, "mcmc", self.study.seed, gaussian, chains, marked, ess)
+            marked, ess = marked.reshape(-1, marked.shape[-1]), self.diagnostics.least_ess
+            return PosteriorView(self.problem, self.drawn_by, self.study.seed, gaussian, chains, marked, ess)
         return PosteriorView(self.problem, best, self.study.seed, gaussian) if gaussian else None
 
     @property
     def provisional(self) -> bool:
         """Whether the method behind `view` is unfinished or in doubt."""
-        view, state = self.view, self.checkpoint.mcmc
+        view, state = self.view, self._answer or self.checkpoint.mcmc
         if view and view.chains is None:
             return bool(view.normal.doubts)
         return not (state and state.done and not state.doubts)

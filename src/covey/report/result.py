@@ -1,16 +1,19 @@
 """A result as Python users see it: its numbers, and the ways to show them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from covey.report.as_json import as_dict
 from covey.report.data import ResultData
+from covey.report.runs import runs_caveats, runs_table
 from covey.report.summary import as_text
 from covey.store.reader import Reader
 
 if TYPE_CHECKING:
+    import pandas
     from matplotlib.figure import Figure
 
     from covey.report.figures import Figures
@@ -19,7 +22,7 @@ Names = Sequence[str] | str
 
 
 class Result(ResultData):
-    """A finished, running or killed run. It is all in memory, and does not depend on its file."""
+    """A finished, running or killed run. It does not change, even if its file is replaced or removed."""
 
     # Matplotlib and Jinja are imported only by what needs them, as they take longer than a summary.
 
@@ -48,6 +51,15 @@ class Result(ResultData):
         from covey.report.page import write_page
 
         write_page(self._figures(against, annotate), Path(path))
+
+    @cached_property
+    def runs(self) -> "pandas.DataFrame":
+        """What `covey runs` writes: a row for each stored run of the model."""
+        import pandas
+
+        frame = pandas.DataFrame(runs_table(self.contents))
+        frame.attrs["caveats"] = runs_caveats(self.contents)
+        return frame
 
     def to_dict(self) -> dict[str, Any]:
         """What `covey summary --json` prints."""

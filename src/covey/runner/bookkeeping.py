@@ -36,6 +36,11 @@ def cap_raised(checkpoint: Checkpoint, cap: int | None, method: str) -> bool:
     return method in checkpoint.cursors and remaining(checkpoint, cap) > checkpoint.cursors[method].remaining
 
 
+def may_try(checkpoint: Checkpoint, cap: int | None, check: str) -> bool:
+    """False if the cap refused this check, and has not been raised since."""
+    return check not in checkpoint.refused or remaining(checkpoint, cap) > checkpoint.refused[check]
+
+
 def uncounted(blocks: Iterable[RunBlock], checkpoint: Checkpoint) -> dict[str, tuple[int, int]]:
     """For each method that was interrupted: its runs since the last commit, and the step after them."""
     points: defaultdict[tuple[str, str], int] = defaultdict(int)

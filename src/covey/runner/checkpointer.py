@@ -75,12 +75,19 @@ class Checkpointer:
 
         return self._world.lead(read)
 
-    def open(self, study: Study, tables: Tables, checkpoint: Checkpoint, new: bool) -> None:
+    def open(
+        self,
+        study: Study,
+        tables: Tables,
+        checkpoint: Checkpoint,
+        new: bool,
+        reused: Sequence[Iterable[RunBlock]],
+    ) -> None:
         def start() -> None:
             assert self._ownership
             writer = Writer(self._path, study, tables, "mpio" if self._mpio else "serial", self._ownership)
             self._cleanup.callback(writer.close)
-            (writer.create if new else writer.resume)(checkpoint, self._early)
+            (writer.create if new else writer.resume)(checkpoint, [self._early, *reused])
             self._writer = writer
 
         self._world.lead(start)

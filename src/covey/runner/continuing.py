@@ -12,6 +12,7 @@ import numpy as np
 
 from covey.cluster.slurm import job_label
 from covey.errors import InputError
+from covey.job import data_files
 from covey.job.fingerprint import MODEL, changes, fingerprint
 from covey.job.job import Job
 from covey.job.own_files import recorded
@@ -21,9 +22,9 @@ from covey.methods.mcmc.state import Settings
 from covey.problem.arrays import Mask
 from covey.problem.seams import Evaluator
 from covey.runner.bookkeeping import cap_raised
+from covey.runner.rechecking import MOST_POINTS, change_since
 from covey.simulators.scatter import Scatter
 from covey.simulators.signature import signature
-from covey.simulators.validation import unreproduced
 from covey.store.content import Checkpoint, Cursor, Study
 from covey.store.reader import Reader
 from covey.version import __version__
@@ -81,24 +82,20 @@ def require_same_posterior(job: Job, study: Study, path: Path, same_model: bool)
             f"{path}: holds another posterior. The job has changed in {', '.join(names[:8])}"
             f"{', and more' * (len(names) > 8)}.{excuse} {ADVICE}"
         )
+    if not same_model and (edit := data_files.edit_since(study.data_files, job.folder)):
+        raise InputError(f"{path}: the model has changed: {edit} {ADVICE}")
 
 
 def require_same_outputs(
-    study: Study, checkpoint: Checkpoint, evaluate: Evaluator, path: Path, many: bool
+    study: Study,
+    checkpoint: Checkpoint,
+    evaluate: Evaluator,
+    path: Path,
+    edited: bool,
+    most: int = MOST_POINTS,
 ) -> None:
-    """A model can change behind an import or inside a program. One point is run again, or `many`."""
-    if not study.runnable:
-        return
-    stored = [
-        (chain.point, chain.outputs) for chain in (checkpoint.mcmc.chains[:4] if checkpoint.mcmc else ())
-    ]
-    stored += [(gaussian.mode, gaussian.outputs) for gaussian in checkpoint.gaussians.values()]
-    stored = [pair for pair in stored if np.isfinite(pair[1]).all()] + [
-        (checkpoint.probe, checkpoint.probe_outputs)
-    ]
-    points, outputs = zip(*stored[: None if many else 1], strict=True)
-    if difference := unreproduced(study.problem, evaluate, np.array(points), outputs):
-        raise InputError(f"{path}: the model has changed: {difference}. {ADVICE}")
+    if study.runnable and (found := change_since(checkpoint, study.problem, evaluate, edited, most)):
+        raise InputError(f"{path}: the model has changed: {found}. {ADVICE}")
 
 
 def settings_for(job: Job, seed: int, ranks: int, old: Settings | None, path: Path) -> Settings:

@@ -151,6 +151,7 @@ class Methods:
             value = self._ensemble.once(task)
         except BudgetError:
             self.books.stepped(spent=True)
+            self.books.change(refused=self.checkpoint.refused | {doing: self.books.remaining})
             return None
         self.books.stepped()
         return value

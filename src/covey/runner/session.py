@@ -20,17 +20,14 @@ from covey.methods.registry import METHODS
 from covey.parallel.communicator import Communicator
 from covey.parallel.ensemble import RankEnsemble
 from covey.problem.pointwise import MOST_VALUES, pointwise
-from covey.problem.posterior import Problem
-from covey.problem.seams import UNLIMITED, BudgetError, Evaluator
+from covey.problem.seams import BudgetError, Evaluator
 from covey.runner import continuing
-from covey.runner.bookkeeping import cap_raised, kept_for_rechecks
+from covey.runner.bookkeeping import may_try
 from covey.runner.checkpointer import Checkpointer, Found
 from covey.runner.methods import Methods, Update, is_due
-from covey.runner.trying import first_trial
-from covey.simulators.recording import CHECKS, RECHECK
-from covey.simulators.validation import try_models
-from covey.store.content import Checkpoint, Cursor, Pointwise, Study
-from covey.store.layout import POINTWISE_GROUPS
+from covey.runner.starting import Start, checks_gaussians, how_to_reuse
+from covey.store.content import Checkpoint, Pointwise, Study
+from covey.store.layout import POINTWISE_GROUPS, drawn_by
 
 log = logging.getLogger("covey")
 
@@ -42,6 +39,8 @@ class Options:
     overwrite: bool = False
     same_model: bool = False
     client: Any = None
+    reuse: tuple[Path, ...] = ()
+    command: tuple[str, ...] = ()  # that was typed, but for the output
     watch: Callable[[Update], None] = lambda update: None  # called on rank 0, often
 
 
@@ -84,73 +83,51 @@ class Session:
         world.lead(lambda: refuse_own(path, own_files(job)))
         self._checkpointer = Checkpointer(world, path, options.shared, cleanup)
         self._found = None if options.overwrite else self._checkpointer.find()
-        if self._found:
-            continuing.require_same_posterior(job, self._found.study, options.output, options.same_model)
+        if found := self._found:
+            world.lead(lambda: self._require_same_posterior(found.study))
+        job = self._job = job.seeded(
+            world.lead(lambda: continuing.seed_of(job, found.study if found else None))
+        )
         self._failures = path.with_name(path.name + ".failures") if options.shared else None
         self._ensemble = open_ensemble(job, world, cleanup, options.client, self._failures)
         self._ensemble.record = self._checkpointer.record
+        self._start = Start(job, world, self._ensemble, options.output, options.same_model)
+        self._others = self._start.read_others(options.reuse, self._found)
         had = self._found.pointwise_groups if self._found else []
         sampled = "mcmc" in job.methods or bool(self._found and self._found.checkpoint.samples.count)
         self._groups = [g for g in POINTWISE_GROUPS if g in had or (getattr(job.keys.output, g) and sampled)]
 
-    def _first_tries(self) -> tuple[Study, Checkpoint]:
-        job, ensemble = self._job, self._ensemble
-        ensemble.limit = job.max_evaluations or UNLIMITED
-        trial = first_trial(job, ensemble)
-        study = self._world.lead(lambda: continuing.describe(job, trial.modelled, self._world.size, None))
-        cursors = {CHECKS: Cursor(steps=1)}
-        return study, Checkpoint(trial.point, trial.outputs, ensemble.evaluations, cursors=cursors)
-
-    def _recheck(self, found: Found, idle: bool) -> tuple[Study, Checkpoint]:
-        """See that the model still gives what it gave."""
-        job, ensemble, output, edited = (
-            self._job,
-            self._ensemble,
-            self._options.output,
-            self._options.same_model,
-        )
-        old, checkpoint, cap = found.study, found.checkpoint, job.max_evaluations
-        ensemble.limit = cap - checkpoint.evaluations if cap else UNLIMITED
-        ensemble.recorder.method = RECHECK
-        ensemble.outages.good = None if edited else checkpoint.probe  # an edit may be why it fails
-        if (
-            not cap
-            or edited
-            or (not idle and ensemble.remaining and checkpoint.rechecks < kept_for_rechecks(cap))
-        ):
-            ensemble.once(lambda run: continuing.require_same_outputs(old, checkpoint, run, output, edited))
-        elif not idle:
-            log.warning("max_evaluations leaves no run with which to see that the model is unchanged.")
-        if edited or job.problem.vectorized != old.vectorized:
-            ensemble.once(lambda run: try_models(job, run))
-        study = self._world.lead(lambda: continuing.describe(job, old.modelled, self._world.size, old))
-        checks, rechecks = (
-            n + ensemble.evaluations for n in (checkpoint.check_evaluations, checkpoint.rechecks)
-        )
-        return study, replace(checkpoint, check_evaluations=checks, rechecks=rechecks)
+    def _require_same_posterior(self, study: Study) -> None:
+        job, options = self._job, self._options
+        try:
+            continuing.require_same_posterior(job, study, options.output, options.same_model)
+        except InputError as error:
+            raise InputError(f"{error}{how_to_reuse(job, options.output, options.command)}") from None
 
     def _validate(self, idle: bool) -> tuple[Study, Checkpoint]:
         """Nothing is written until this has passed."""
-        job = self._job
+        job, start, ensemble = self._job, self._start, self._ensemble
         try:
-            study, checkpoint = self._recheck(self._found, idle) if self._found else self._first_tries()
+            study, checkpoint = start.recheck(self._found, idle) if self._found else start.first_tries()
+            ensemble.problem = study.informing(job.problem)
+            ensemble.outages.good = checkpoint.probe
+            checkpoint = start.prove_others(checkpoint, self._others)
         except BudgetError:
             raise InputError(
                 f"{job.name}: max_evaluations: leaves too few runs even to try the models."
             ) from None
-        problem = job.problem
-        self._ensemble.problem = Problem(job.parameters, problem.terms, study.modelled, problem.vectorized)
-        self._ensemble.outages.good = checkpoint.probe
         return study, replace(checkpoint, cap=job.max_evaluations)
 
-    def _may_check(self, checkpoint: Checkpoint) -> bool:
-        spent = checkpoint.cursors.get(CHECKS, Cursor()).spent
-        return not spent or cap_raised(checkpoint, self._job.max_evaluations, CHECKS)
-
     def _checks_due(self, checkpoint: Checkpoint) -> list[str]:
-        asked = self._job.keys.output.check_gaussians
-        wanted = ("mcmc" in self._job.methods if asked is None else asked) and self._may_check(checkpoint)
-        return [method for method in checkpoint.gaussians if wanted and method not in checkpoint.checks]
+        job = self._job
+        unchecked = [
+            name for name in checkpoint.gaussians if name not in checkpoint.checks and checks_gaussians(job)
+        ]
+        return [name for name in unchecked if may_try(checkpoint, job.max_evaluations, f"checking {name}")]
+
+    def _pointwise_due(self, checkpoint: Checkpoint) -> bool:
+        drawn = checkpoint.samples.count and drawn_by(checkpoint) == "mcmc"
+        return bool(self._groups and drawn) and may_try(checkpoint, self._job.max_evaluations, "pointwise")
 
     def _settings(self, seed: int, old: Settings | None) -> Settings | None:
         job, world, output = self._job, self._world, self._options.output
@@ -166,8 +143,8 @@ class Session:
 
     def _idle(self, found: Found, due: list[str]) -> bool:
         """Whether the file has all that the job asks for, or all that its cap allows."""
-        groups = set(self._groups) - set(found.pointwise_groups) and self._may_check(found.checkpoint)
-        work = due or groups or self._checks_due(found.checkpoint)
+        groups = set(self._groups) - set(found.pointwise_groups) and self._pointwise_due(found.checkpoint)
+        work = due or groups or self._others or self._checks_due(found.checkpoint)
         return found.status in ("finished", "untrusted") and not work
 
     def run(self) -> str:
@@ -176,7 +153,10 @@ class Session:
             settings = self._settings(found.study.seed, found.checkpoint.settings)
             due = self._due(found.checkpoint, settings)
             study, checkpoint = self._validate(idle := self._idle(found, due))
-            if idle and study.fingerprint == found.study.fingerprint:
+            if idle and (study.fingerprint, study.data_files) == (
+                found.study.fingerprint,
+                found.study.data_files,
+            ):
                 log.info("%s is complete already.", self._options.output)
                 return found.status
             log.info("Continuing %s.", self._options.output)
@@ -192,7 +172,7 @@ class Session:
             with world.together():
                 same = found and "mcmc" not in due and self._groups == found.pointwise_groups
                 extra = checkpointer.pointwise() if same else None
-                checkpointer.open(study, tables, checkpoint, new=not found)
+                checkpointer.open(study, tables, checkpoint, not found, self._start.reused)
                 if self._failures and not found and world.rank == 0:
                     for earlier in self._failures.glob("run-*"):  # they would take this run's few places
                         shutil.rmtree(earlier, ignore_errors=True)
@@ -243,7 +223,7 @@ class Session:
     def _pointwise(self, study: Study, methods: Methods) -> Pointwise:
         """The store has the outputs of the draws, but for vectorized models, which are run again."""
         checkpoint, problem = methods.checkpoint, self._ensemble.problem
-        if not (self._groups and checkpoint.settings and checkpoint.samples.count):
+        if not (self._pointwise_due(checkpoint) and checkpoint.settings):
             return {}
         most = MOST_VALUES // (problem.observations * len(self._groups))
         if checkpoint.samples.count * checkpoint.settings.chains > most:

@@ -49,15 +49,19 @@ class RunIndex:
         """Whether any simulator has been run there."""
         return any(self.key(simulator, point) in calls for simulator, calls in enumerate(self._calls))
 
-    def whole_runs(self) -> tuple[Matrix, Runs]:
-        """The points that have been through every simulator, in order. What none reads is NaN."""
+    def whole_runs(self, only: Sequence[int] | None = None) -> tuple[Matrix, Runs]:
+        """The points that have been through every simulator, or `only` some, in order.
+
+        What none of them reads, or gives, is NaN.
+        """
         points = np.full((len(self._points), len(self._modelled)), np.nan)
         if self._modelled.any():
             values = np.frombuffer(b"".join(self._points)).reshape(len(points), self._modelled.sum())
             points[:, self._modelled] = values[np.lexsort(values.T[::-1])]
         outputs = np.full((len(points), sum(map(len, self._positions))), np.nan)
         status, whole = np.zeros(len(points), np.int8), np.ones(len(points), bool)
-        for simulator, positions in enumerate(self._positions):
+        for simulator in range(len(self._positions)) if only is None else only:
+            positions = self._positions[simulator]
             for row, point in enumerate(points):
                 if runs := self.find(simulator, point):
                     outputs[row, positions], status[row] = runs.outputs[0], status[row] or runs.status[0]

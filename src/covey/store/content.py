@@ -113,6 +113,7 @@ class Checkpoint:
     cursors: dict[str, Cursor] = field(default_factory=dict)
     cap: int | None = None  # the job's `max_evaluations`
     rechecks: int = 0  # those of `check_evaluations` that were made on continuing
+    refused: dict[str, int] = field(default_factory=dict)  # checks that the cap ended, and the runs then left
     reused: dict[str, int] = field(default_factory=dict)  # runs taken from other results, by their digests
     appraisal: Appraisal | None = None
 

@@ -17,6 +17,8 @@ from covey.store.content import FORMAT_VERSION, Checkpoint, Cost, Pointwise, Stu
 
 POINTWISE_GROUPS = ("log_likelihood", "posterior_predictive")
 SQUARE = ("parameter", "parameter_2")
+MIXED = 1.05  # the R-hat below which unfinished chains say more than an approximation
+MIXED_ESS = 100  # and the ESS from which they say more than an emulator
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,30 @@ def draw_variables(parameters: Parameters) -> dict[str, int | slice]:
     return paths | {"sample_stats/lp": parameters.size}
 
 
+def drawn_by(checkpoint: Checkpoint) -> str:
+    """Whose draws /posterior holds: MCMC's, unless they have not mixed and another method has some."""
+    state, others = checkpoint.mcmc, [name for name, s in checkpoint.states.items() if s.draws is not None]
+    if others and state and checkpoint.samples.count and (judged := state.diagnostics):
+        mixed = judged.worst_rhat < MIXED and judged.least_ess >= MIXED_ESS
+        return "mcmc" if mixed or (state.done and not state.doubts) else others[-1]
+    return others[-1] if others else "mcmc"
+
+
+def other_draws(checkpoint: Checkpoint) -> Array | None:
+    """(parameter + 1, chain, draw), if /posterior is not MCMC's."""
+    state = checkpoint.states.get(drawn_by(checkpoint))
+    if state is None or state.draws is None or state.lp is None:
+        return None
+    return np.concatenate([np.moveaxis(state.draws, -1, 0), state.lp[None]])
+
+
 def draw_groups(
-    parameters: Parameters, chains: int, count: int, draws: Array | None = None
+    parameters: Parameters, method: str, chains: int, count: int, draws: Array | None = None
 ) -> dict[str, Group]:
     """From (parameter + 1, chain, draw), or with Space for the draws."""
     coords = {"chain": np.arange(chains), "draw": np.arange(count)}
     groups = {"posterior": Group(coords=dict(coords)), "sample_stats": Group(coords=dict(coords))}
+    groups["posterior"].attrs["method"] = method
     units = [*(block.unit for block in parameters.blocks), ""]
     for (path, columns), unit in zip(draw_variables(parameters).items(), units, strict=True):
         group, name = path.split("/")

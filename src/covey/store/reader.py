@@ -19,11 +19,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.errors import InputError
-from covey.problem.arrays import Matrix
+from covey.problem.arrays import Array, Matrix
 from covey.store.codec import decode
 from covey.store.content import FORMAT_VERSION, Checkpoint, Commit, Contents, Header, Pointwise
 from covey.store.frames import FRAME, DamagedError, StoredRuns, body_at
-from covey.store.layout import POINTWISE_GROUPS, draw_variables, variable_name
+from covey.store.layout import POINTWISE_GROUPS, draw_variables, other_draws, variable_name
 from covey.store.migration import read_format_1
 
 COUNTER = struct.Struct("<II")  # the number of the last commit, twice
@@ -76,7 +76,7 @@ class Reader:
             self._header, self._commit = self._read_header(), self._committed()
         else:
             raise InputError(f"{self.path}: has format version {self.version}. Upgrade Covey to read it.")
-        self.status, self.study = self._header.status, self._header.study
+        self.status, self.study, self.tables = self._header.status, self._header.study, self._header.tables
         self.checkpoint: Checkpoint = decode(self._commit.checkpoint)
         self.count = self.checkpoint.samples.count
         self.chains = self.checkpoint.settings.chains if self.checkpoint.settings else 0
@@ -176,12 +176,16 @@ class Reader:
             for _ in self.slabs(chain):
                 pass
 
-    def contents(self) -> Contents:
+    def _chains(self) -> Array:
         draws = np.empty((self.width, self.chains, self.count))
         for chain in range(self.chains):
             for first, slab in self.slabs(chain):
                 draws[:, chain, first : first + len(slab)] = slab.T
-        header, pointwise = self._header, self.pointwise()
+        return draws
+
+    def contents(self) -> Contents:
+        other, header, pointwise = other_draws(self.checkpoint), self._header, self.pointwise()
+        draws = self._chains() if other is None else other
         self._check_arrays(but=pointwise)
         return Contents(
             self.status,

@@ -33,6 +33,7 @@ from covey.store.reader import COUNTER, Reader
 from covey.store.skeleton import Skeleton
 
 MOST_STORED = 32 << 30  # bytes of runs
+Sources = Sequence[Iterable[RunBlock]]
 log = logging.getLogger("covey")
 
 
@@ -84,16 +85,16 @@ class Writer:
         self._committed: Checkpoint
         self._prepared: tuple[Checkpoint, bytes]
 
-    def create(self, checkpoint: Checkpoint, blocks: Iterable[RunBlock]) -> None:
+    def create(self, checkpoint: Checkpoint, sources: Sources) -> None:
         """Begin a new file, with these runs in it. Whatever was there becomes the backup."""
         with self._ownership.checked():
-            self._build(checkpoint, None, "running", {}, self._room, blocks)
+            self._build(checkpoint, None, "running", {}, self._room, sources)
 
-    def resume(self, checkpoint: Checkpoint, blocks: Iterable[RunBlock]) -> None:
+    def resume(self, checkpoint: Checkpoint, sources: Sources) -> None:
         """Make the file live again, and add these runs. The checkpoint's draws must be the committed ones."""
         with self._ownership.checked(), Reader(self.path) as old:
             self._stored, self._dropped = old.runs.size(), old.runs.dropped
-            self._build(checkpoint, old, "running", {}, self._room, blocks)
+            self._build(checkpoint, old, "running", {}, self._room, sources)
 
     def publish(self, status: str, pointwise: Pointwise) -> None:
         """Write the public groups anew. Unless it is still running, the draws move to /posterior."""
@@ -182,15 +183,15 @@ class Writer:
         status: str,
         pointwise: Pointwise,
         least: Room,
-        blocks: Iterable[RunBlock] = (),
+        sources: Sources = (),
     ) -> None:
-        """`blocks` are gone through twice, so that they need not all be in memory."""
-        stored = self._stored + sum(len(framed(block)) for block in blocks)
+        """`sources` are gone through twice, so that they need not all be in memory."""
+        stored = self._stored + sum(len(framed(block)) for block in itertools.chain(*sources))
         study, live, body = self._study, status == "running", encode(checkpoint)
         chains, count = (old.chains, old.count) if old else (0, 0)
         room = Room(0, 0, _slot_size(body, checkpoint), max(stored, 1))
         groups = {"": layout.root_group(study, checkpoint, status, self._writer)}
-        covariance = None
+        covariance, parameters = None, study.problem.parameters
         if live:
             room = Room(
                 max(least.chains, chains),
@@ -198,8 +199,14 @@ class Writer:
                 max(least.slot, 2 * room.slot),
                 max(least.runs, room.runs),
             )
-        elif old and count:
-            groups |= layout.draw_groups(study.problem.parameters, chains, count)
+        elif (other := layout.other_draws(checkpoint)) is not None:
+            room = replace(room, chains=chains, draws=count)  # MCMC's stay where they are while it runs
+            groups |= layout.draw_groups(
+                parameters, layout.drawn_by(checkpoint), other.shape[1], other.shape[2], other
+            )
+        elif count:
+            groups |= layout.draw_groups(parameters, "mcmc", chains, count)
+        if old and count and not live:
             slabs = (slab[:, :-1] for chain in range(chains) for _, slab in old.slabs(chain))
             covariance = reduce(add, map(Moments.of, slabs)).covariance
         groups |= layout.method_groups(study, checkpoint, covariance)
@@ -216,7 +223,7 @@ class Writer:
             if old:
                 disk.write(descriptor, offsets["checkpoint/runs"], old.runs.data[: self._stored])
             offset = offsets["checkpoint/runs"] + self._stored
-            for frame in map(framed, blocks):
+            for frame in map(framed, itertools.chain(*sources)):
                 disk.write(descriptor, offset, frame)
                 offset += len(frame)
             commit = Commit(0, body, 0, checksums, stored, self._dropped)

@@ -40,6 +40,12 @@ class Check:
     reason: str
 
 
+def check_runs(problem: Problem) -> tuple[int, int]:
+    """The fewest and, near enough, the most that one check makes."""
+    draws, scouting = (CHEAP_DRAWS, CHEAP_SCOUT_RUNS) if problem.vectorized else (DRAWS, SCOUT_RUNS)
+    return draws, ROUNDS * draws + scouting
+
+
 def check(
     problem: Problem,
     evaluate: Evaluator,

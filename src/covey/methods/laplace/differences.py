@@ -9,6 +9,8 @@ such a step is a whole number of the model's last place, or else under one, so t
 plainly wrong.
 """
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from math import comb, sqrt
 
 import numpy as np
@@ -32,6 +34,10 @@ PREFETCHED = 2**19  # the most outputs that are left to the evaluator's memory
 def _one_digit(steps: Vector) -> Vector:
     """Rounded to one significant digit."""
     return np.array([float(f"{step:.0e}") for step in steps.tolist()])
+
+
+# It is told of each site as a Jacobian is begun there, and again with that Jacobian.
+WITNESS = ContextVar[Callable[[Site, Matrix | None], None]]("witness", default=lambda site, jacobian: None)
 
 
 class Differences:
@@ -63,6 +69,7 @@ class Differences:
 
     def jacobian(self, site: Site) -> Matrix | None:
         """(observation, parameter). None if some parameter cannot be moved without the model failing."""
+        WITNESS.get()(site, None)
         transposed = np.zeros((len(site.point), len(site.outputs)))
         self.steps = self._choose(site)
         pending, tried = np.arange(len(self.columns)), self.steps
@@ -81,6 +88,7 @@ class Differences:
             if not len(pending) or attempt == MOST_ATTEMPTS - 1:
                 break
             self.steps[pending] = wanted[pending]
+        WITNESS.get()(site, transposed.T)
         return transposed.T
 
     def _heed_rounding(

@@ -1,25 +1,29 @@
 """VBayes and SQP as methods. Each is one step, whose stencils the ranks share."""
 
+from collections.abc import Callable
 from typing import Any
 
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.laplace.sqp import sqp
+from covey.methods.laplace.unfinished import within_cap
 from covey.methods.laplace.vbayes import vbayes
 from covey.methods.protocol import Context, Method, MethodState
 from covey.problem.posterior import Problem
+from covey.problem.seams import Evaluator
 
 
-def _answer(gaussian: Gaussian) -> MethodState:
-    return MethodState(progress=1.0, done=True, gaussian=gaussian)
+def _searched(context: Context, search: Callable[[Evaluator], Gaussian]) -> MethodState:
+    found = context.ensemble.once(lambda evaluate: within_cap(context.problem, lambda: search(evaluate)))
+    return MethodState(progress=1.0, done=True, gaussian=found)
 
 
 def _vbayes(context: Context, state: MethodState | None) -> MethodState:
-    return _answer(context.ensemble.once(lambda evaluate: vbayes(context.problem, evaluate, context.seed)))
+    return _searched(context, lambda evaluate: vbayes(context.problem, evaluate, context.seed))
 
 
 def _sqp(context: Context, state: MethodState | None) -> MethodState:
     warm = context.earlier.get("vbayes", MethodState()).gaussian
-    return _answer(context.ensemble.once(lambda evaluate: sqp(context.problem, evaluate, context.seed, warm)))
+    return _searched(context, lambda evaluate: sqp(context.problem, evaluate, context.seed, warm))
 
 
 def _vbayes_runs(problem: Problem, options: Any) -> tuple[int, int]:
