@@ -3,13 +3,15 @@
 import csv
 import io
 import shutil
+from contextlib import closing
 
 import numpy as np
 import pytest
 from report.kinds import experiment, job, line, quietly
-from support import cases, cli, require
+from support import cases, cli, ensemble_of, require
 
 import covey
+from covey.runner.forecast import forecast_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The analysis rests on", "ignore:.*has no predictive band")
 NEW = {"x": np.array([0.5, 3.0])}
@@ -61,12 +63,37 @@ def test_draws_that_have_stored_runs_cost_none():
 def test_an_emulator_stands_in_for_a_dear_model_only_if_it_passes_its_test(column, emulated):
     result, calibration = calibrated(max_evaluations=100)
     bands = covey.predict(result, calibration, inputs=NEW, columns=[column], draws=100)
-    assert len(CALLS) == bands.attrs["runs"] + 1
+    assert 1 <= len(CALLS) - bands.attrs["runs"] <= 3  # stored points, run again
     assert bands.attrs["runs"] <= 30 if emulated else bands.attrs["runs"] == 100
     exact = covey.predict(result, calibration, inputs=NEW, columns=[column], draws=100, exact=True)
     for name in ("mean", "posterior_sd", "credible_low", "credible_high"):
         gap = (bands - exact)[f"{column}_{name}"] / exact[f"{column}_posterior_sd"]
         assert abs(gap).max() < 0.05
+
+
+@pytest.mark.parametrize("kind", ["stochastic", "table"])
+def test_a_noisy_model_s_mean_and_a_table_of_runs_are_emulated(kind):
+    """From one Gaussian, so that the forecast alone is tested."""
+    result, calibration = calibrated()
+    exact = covey.predict(result, calibration, draws=200)
+
+    def noisy(theta, x):
+        return line(theta, x) + 0.05 * np.random.default_rng(theta["run_seed"]).normal(size=len(x["x"]))
+
+    rng, data = np.random.default_rng(1), calibration.experiments[0].table.columns
+    runs = {"a": rng.normal(1, 1, 40), "b": rng.normal(1, 1, 40)}
+    runs |= {f"y[{i}]": runs["a"] + runs["b"] * x for i, x in enumerate(data["x"])}
+    keys = {"model": noisy, "stochastic": True} if kind == "stochastic" else {"runs": runs}
+    other = job(None, ["prior"], {"main": {"data": data, "observe": {"y": {"sd": 0.1}}, **keys}}).seeded(1)
+    (old,) = other.simulators
+    forecast = forecast_of(other, old, other, result.study, result.view.sample(200), [], exact=False)
+    with closing(ensemble_of(other)) as ensemble:
+        found = ensemble.once(forecast.outputs) if forecast.budget.most else forecast.outputs(None)
+    assert found.made == (40 if kind == "stochastic" else 0)
+    outputs, sd = found.runs.outputs, exact.y_posterior_sd
+    assert (abs(outputs.mean(axis=0) - exact.y_mean) / sd).max() < (1 if found.made else 0.05)
+    assert np.median(outputs.std(axis=0) / sd) == pytest.approx(1, abs=0.3 if found.made else 0.05)
+    assert np.median(np.hypot(sd, 0.05) / sd) > 1.6  # what the noisy runs themselves would give
 
 
 def test_the_command_copies_text_as_it_was_typed(tmp_path):

@@ -25,6 +25,7 @@ class Emulated:
     learnt: int  # from this many runs
     tested: int  # on this many others
     error: float  # the largest rms error of any output in that test, in posterior sds
+    uncertain: bool = False  # whether `outputs` have draws of the emulator's error in them
 
 
 def first_runs(size: int) -> int:
@@ -122,12 +123,16 @@ class Forecaster:
         return Emulated(final, len(inputs), len(tests), error)
 
 
+def components(outputs: Matrix) -> tuple[Vector, Vector, Matrix]:
+    """Each output's level and scale, and their principal axes as rows (Higdon et al. 2008)."""
+    level = np.median(outputs, axis=0)
+    scale = np.where((sd := (outputs - level).std(axis=0)) > 0, sd, 1.0)
+    _, values, axes = np.linalg.svd((outputs - level) / scale, full_matrices=False)
+    return level, scale, axes[: max(1, int((values > 1e-4 * np.sqrt(len(outputs))).sum()))] * (sd > 0)
+
+
 def _predict(inputs: Matrix, outputs: Matrix, at: Matrix) -> tuple[Matrix, Matrix]:
-    """The mean and the variance, through the outputs' principal components (Higdon et al. 2008)."""
-    level: Vector = np.median(outputs, axis=0)
-    scale = (outputs - level).std(axis=0)
-    standard = (outputs - level) / np.where(scale > 0, scale, 1.0)
-    _, values, axes = np.linalg.svd(standard, full_matrices=False)
-    axes = axes[: max(1, int((values > 1e-4 * np.sqrt(len(inputs))).sum()))]
-    mean, variance = fit_process(inputs, standard @ axes.T, floor=1e-8).predict(at)
+    """The mean and the variance."""
+    level, scale, axes = components(outputs)
+    mean, variance = fit_process(inputs, (outputs - level) / scale @ axes.T, floor=1e-8).predict(at)
     return level + mean @ axes * scale, variance @ axes**2 * scale**2

@@ -35,7 +35,9 @@ def main(arguments: Namespace) -> int:
     result = load_result(arguments.file)
     checkpoint, view = result.checkpoint, result.view
     with prints_to_stderr():
-        job = arguments.job and with_constants(job_of(arguments), constants_of(arguments))
+        job = arguments.job and with_constants(
+            job_of(arguments).seeded(result.study.seed), constants_of(arguments)
+        )
     own = [*result.job_files, *(own_files(job) if job else ())]
     if output:
         require_writable(output, own)

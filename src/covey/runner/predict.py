@@ -25,7 +25,7 @@ from covey.problem.arrays import Matrix
 from covey.problem.likelihoods import Discrepancy
 from covey.problem.seams import Evaluator
 from covey.runner import continuing
-from covey.runner.forecast import Budget, Forecast, Outputs, total_budget
+from covey.runner.forecast import Budget, Forecast, Outputs, forecast_of, total_budget
 from covey.runner.new_rows import Target, find_experiment, read_inputs
 from covey.runner.parts import Part, divide
 from covey.runner.session import open_ensemble
@@ -244,6 +244,7 @@ def _outcome(
             f" The emulator learnt from {emulated.learnt} runs, and then predicted {emulated.tested} others "
             f"to {emulated.error:.1g} posterior sds."
         )
+        account += " The bands allow for its error." * emulated.uncertain
     return Prediction(given, columns, view.method, found.made, total, lost, account, notes, doubts)
 
 
@@ -315,16 +316,14 @@ def prediction(result: Calibration, job: Job, world: Communicator, request: Ques
         calls = list({each.alone: each for part in parts for each in (part, part.own_rows) if each}.values())
         forecasts: list[tuple[Matrix, Forecast]] = []
         if world.rank == 0:
-            stored, modelled = result.contents.runs, result.study.modelled
+            stored = list(result.contents.runs)
             for call in calls:
                 own = call.points(job, points, view.seed)
                 forecasts.append(
-                    (own, Forecast(job, call.old, call.alone, modelled, own, stored, request.exact))
+                    (own, forecast_of(job, call.old, call.alone, result.study, own, stored, request.exact))
                 )
             request.announce(total_budget([forecast.budget for _, forecast in forecasts]))
-    outputs: dict[
-        Job, tuple[Matrix, Outputs]
-    ] = {}  # they stay on rank 0, and only the bands go to the others
+    outputs: dict[Job, tuple[Matrix, Outputs]] = {}  # on rank 0; only the bands go to the others
 
     def make(number: int, run: Evaluator | None) -> None:
         outputs[calls[number].alone] = forecasts[number][0], forecasts[number][1].outputs(run)
@@ -337,7 +336,9 @@ def prediction(result: Calibration, job: Job, world: Communicator, request: Ques
             with world.together():
                 old, *new = _shares([job, *(calls[i].alone for i in costly)], world, cluster, request.client)
             with _other_advice(), ExitStack() as cleanup, world.together():
-                _ensemble(job, world, cleanup, old).once(
+                ensemble = _ensemble(job, world, cleanup, old)
+                ensemble.outages.good = result.checkpoint.probe
+                ensemble.once(
                     lambda run: continuing.require_same_outputs(
                         result.study, result.checkpoint, run, request.name, request.same_model
                     )

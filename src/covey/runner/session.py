@@ -25,6 +25,7 @@ from covey.runner import continuing
 from covey.runner.bookkeeping import may_try
 from covey.runner.checkpointer import Checkpointer, Found
 from covey.runner.methods import Methods, Update, is_due
+from covey.runner.rounding import rounding_doubts
 from covey.runner.starting import Start, checks_gaussians, how_to_reuse
 from covey.store.content import Checkpoint, Pointwise, Study
 from covey.store.layout import POINTWISE_GROUPS, drawn_by
@@ -216,7 +217,8 @@ class Session:
         for method in self._checks_due(methods.checkpoint):
             methods.check(method)
         extra = self._pointwise(study, methods) if extra is None else extra
-        methods.books.change(method="")
+        rounding = self._world.lead(lambda: rounding_doubts(self._job, methods.checkpoint))
+        methods.books.change(method="", rounding=rounding)
         methods.books.save()
         return extra
 

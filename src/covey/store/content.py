@@ -116,6 +116,7 @@ class Checkpoint:
     refused: dict[str, int] = field(default_factory=dict)  # checks that the cap ended, and the runs then left
     reused: dict[str, int] = field(default_factory=dict)  # runs taken from other results, by their digests
     appraisal: Appraisal | None = None
+    rounding: tuple[str, ...] = ()  # doubts about templates whose formats are too coarse for the posterior
 
     @property
     def evaluations(self) -> int:
@@ -132,7 +133,8 @@ class Checkpoint:
             found.append('mcmc: The chains were stopped early. Put "mcmc" in the methods to continue them.')
         if not self.mcmc and self.cursors.get("mcmc", Cursor()).spent:
             found.append(f"mcmc: {SPENT}")
-        return found + [f"mcmc: {doubt}" for doubt in (self.mcmc.doubts if self.mcmc else ())]
+        found += [f"mcmc: {doubt}" for doubt in (self.mcmc.doubts if self.mcmc else ())]
+        return [*self.rounding, *found]
 
 
 @record(name="header")
