@@ -128,3 +128,13 @@ def test_runs_that_share_a_file_are_refused(tmp_path):
     job = decay_job(tmp_path, SHARED_DECK, f"import time\ndeck = {str(tmp_path / 'deck')!r}")
     done = cli("run", job, "-o", tmp_path / "r.h5", *settings(methods=["vbayes"]), ranks=2, expect=2)
     assert "does not repeat when two of its runs are made at once" in done.stderr
+
+
+@pytest.mark.xdist_group("ranks")
+def test_runs_that_begin_to_share_a_file_later_are_noticed(tmp_path):
+    job = decay_job(
+        tmp_path, SHARED_DECK.replace("0.3", "0.05"), f"import time\ndeck = {str(tmp_path / 'd')!r}"
+    )
+    run = ("run", job, "-o", tmp_path / "r.h5")
+    cli(*run, *settings(methods=["prior"], prior__runs=2))
+    assert "made at once" in cli(*run, *settings(methods=["prior"]), ranks=2, expect=1).stderr

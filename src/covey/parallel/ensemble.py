@@ -15,20 +15,24 @@ import numpy as np
 
 from covey.cluster.cores import job_cpus
 from covey.cluster.launcher import local_rank
+from covey.errors import CoveyError
 from covey.job.job import Job
 from covey.job.neighbours import claim
 from covey.parallel.communicator import Communicator
 from covey.parallel.exits import exit_watch, needing_isolation
 from covey.parallel.scheduler import Pool, Scheduler, SharedBackend, Worker
 from covey.problem.account import Account, merge
+from covey.problem.arrays import Matrix
 from covey.problem.seams import UNLIMITED, BudgetError, Evaluator, Item, Value
+from covey.simulators.edits import EditWatch, files_run_from
 from covey.simulators.evaluator import RunCount, TaskEvaluator
 from covey.simulators.guard import build_model
 from covey.simulators.index import RunIndex
+from covey.simulators.interference import INTERFERENCE, TwinWatch
 from covey.simulators.local import LocalBackend
-from covey.simulators.model import Backend, Model
+from covey.simulators.model import Backend, Call, Model
 from covey.simulators.outage import FailureCheck, Outages
-from covey.simulators.recording import Recorder, RunBlock
+from covey.simulators.recording import CHECKS, Recorder, RunBlock
 
 MOST_THREADS = 512
 # A call goes through the shared queue once it takes this many seconds:
@@ -76,6 +80,8 @@ class RankEnsemble:
         self.recorder = Recorder(job.simulators)
         self.outages = Outages([simulator.name for simulator in job.simulators], job.max_outage)
         exit_watch().failures = failures
+        self.edits, self._twins = EditWatch(), TwinWatch(job.simulators)
+        self.edits.add(files_run_from(job.simulators) if world.rank == 0 else ())
         self._known = self._replay = RunIndex(job.simulators, job.problem.modelled)
         self._scheduler = (
             Scheduler(world, ranks, pool, self.recorder, self._store) if world.rank == 0 else None
@@ -83,7 +89,7 @@ class RankEnsemble:
         self._worker = Worker(world, lambda: self._models)
         self._shared = SharedBackend(world, self._replay)
         self._local: LocalBackend | None = None
-        world.post.handlers["runs"] = lambda blocks: self.record(blocks)
+        world.post.handlers["runs"] = self._receive
 
     @cached_property
     def _models(self) -> list[Model]:
@@ -122,7 +128,27 @@ class RankEnsemble:
             if self._world.rank:
                 self._world.post.send(0, "runs", blocks)
             else:
-                self.record(blocks)
+                self._receive(blocks)
+
+    def _receive(self, blocks: list[RunBlock]) -> None:
+        self.edits.check()
+        if (self._dask or self.size > 1) and self.recorder.method != CHECKS:
+            self._twins.see(blocks, self.problem.modelled)
+        self.record(blocks)
+
+    def _refuse_interference(self, simulator: int, points: Matrix) -> None:
+        """Whether twins are met depends on timing, so these two runs are counted nowhere."""
+
+        def differ(evaluate: Evaluator) -> bool:
+            assert isinstance(evaluate, TaskEvaluator)
+            first, second = (evaluate.probe(simulator, point) for point in points)
+            return bool(first.ok[0] and second.ok[0] and (first.outputs != second.outputs).any())
+
+        if self.once(differ):
+            raise CoveyError(
+                f"{self._job.simulators[simulator].place}: the model {INTERFERENCE} "
+                "Its runs so far may be wrong, so then start again with --overwrite."
+            )
 
     def _beat(self) -> None:
         world = self._world
@@ -176,7 +202,7 @@ class RankEnsemble:
             (values, accounts, local.calls, local.seconds) if local else (values, accounts, 0, 0.0)
         )
 
-        def combine() -> tuple[list[bytes], Account, float, int]:
+        def combine() -> tuple[list[bytes], Account, float, int, Call | None]:
             scheduler = self._scheduler
             assert scheduler
             values, accounts, calls, seconds = zip(*reports, strict=True)
@@ -184,10 +210,13 @@ class RankEnsemble:
             scheduler.calls, scheduler.seconds = 0, 0.0
             account = merge([Account(), *_in_order(accounts)])
             parts = [part for part, own in zip(values, accounts, strict=True) if own]
-            return parts, account, total / count if count else self.pace, scheduler.width
+            twins = self._twins.take() if self.limit >= UNLIMITED and self.outages.good is not None else None
+            return parts, account, total / count if count else self.pace, scheduler.width, twins
 
-        parts, account, self.pace, self._width = self._world.lead(combine)
+        parts, account, self.pace, self._width, twins = self._world.lead(combine)
         self.account, self.outages.pace = merge([self.account, account]), max(self.pace, self.outages.pace)
+        if twins:
+            self._refuse_interference(*twins)
         return _in_order([pickle.loads(part) for part in parts])
 
     def _in_turn(self, perform: Callable[[Backend, int], None], indices: list[int]) -> None:

@@ -115,6 +115,10 @@ class TaskEvaluator:
         self.tally.tried.append((point, 0))
         return self._side_by_side(parts)
 
+    def probe(self, simulator: int, point: Vector) -> Runs:
+        """One call, which is neither looked up, stored nor counted."""
+        return self._backend.run([(simulator, point[None])], probe=True)[0]
+
     def _settled(self, calls: list[Call], results: list[Runs], cost: int) -> list[Runs]:
         return self.tally.check.settle(
             self._backend, calls, results, self.tally.counts, self.remaining - cost

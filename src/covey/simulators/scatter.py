@@ -12,6 +12,7 @@ from covey.job.job import Job
 from covey.problem.arrays import Matrix, Vector, record
 from covey.problem.posterior import Problem
 from covey.problem.seams import Ensemble, Evaluator, Runs, join, stream
+from covey.simulators.interference import INTERFERENCE
 
 POINTS = 6  # on the line
 STEP, STEP_IN_PRIOR = 2e-4, 1e-3  # of a parameter's value; but at most this much of its prior's scale
@@ -20,11 +21,6 @@ LEAST_NOISE = 0.01  # of the data's spread: how low a noise level that is inferr
 BORROWED = 6  # degrees of freedom that each observation's estimate takes from the rest of its column
 FEWEST_RUNS = 12  # under a tighter cap, nothing is measured
 RENDEZVOUS = 0.05  # seconds, after which two ranks start their runs at the same instant
-INTERFERENCE = (
-    "does not repeat when two of its runs are made at once: one gave the other's outputs. They probably "
-    "share a file or a folder. Give each call its own, as tempfile.TemporaryDirectory() does, or give it as "
-    'a "command" with "templates", which gets a fresh folder for each run.'
-)
 
 
 @record(name="scatter")
