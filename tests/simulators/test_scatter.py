@@ -137,4 +137,4 @@ def test_runs_that_begin_to_share_a_file_later_are_noticed(tmp_path):
     )
     run = ("run", job, "-o", tmp_path / "r.h5")
     cli(*run, *settings(methods=["prior"], prior__runs=2))
-    assert "made at once" in cli(*run, *settings(methods=["prior"]), ranks=2, expect=1).stderr
+    assert "made at once" in cli(*run, *settings(methods=["prior"], prior__runs=40), ranks=2, expect=1).stderr

@@ -82,6 +82,7 @@ class Start:
 
         def describe() -> Study:
             files = data_files.digests(data_files.names_of(opened, job.folder), job.folder)
+            ensemble.edits.add(job.folder / name for name in files)
             return replace(
                 continuing.describe(job, trial.modelled, self._world.size, None, trial.scatter),
                 data_files=files,
@@ -101,6 +102,7 @@ class Start:
         files = self._world.lead(
             lambda: old.data_files | data_files.digests(list(old.data_files), job.folder)
         )
+        ensemble.edits.add(job.folder / name for name in files if self._world.rank == 0)
         changed = files != old.data_files or fingerprint(job) != old.fingerprint
 
         def compare(run: Evaluator) -> None:

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import special
-from scipy.stats import qmc
 
 from covey.problem.arrays import Matrix
 from covey.problem.parameters import Parameters
@@ -12,6 +11,8 @@ MARGINAL_DRAWS = 8192
 
 def sobol_shares(rng: np.random.Generator, count: int, size: int) -> Matrix:
     """In the open unit cube. A longer design begins with a shorter one."""
+    from scipy.stats import qmc  # slow to import
+
     shares = qmc.Sobol(size, seed=rng).random_base2(max(count - 1, 1).bit_length())[:count]
     return np.asarray(np.clip(shares, 1e-12, 1 - 1e-12))
 
