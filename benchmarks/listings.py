@@ -5,7 +5,7 @@ import time
 import tracemalloc
 from pathlib import Path
 
-from covey.job.tables.listing import Block, read_block
+from covey.job.tables.listing import Section, read_block
 
 PAGE = " node ux uy uz\n" + "        21 -1.259369E-17  6.789774E-13 -9.432481E-03\n" * 60
 CASES = [
@@ -20,7 +20,7 @@ def main():
         path = Path(folder, "listing")
         for label, pages, occurrence, repeats in CASES:
             path.write_text(PAGE * pages + "End\n")
-            block, began = Block("node", "End", occurrence), time.process_time()
+            block, began = Section("node", "End", occurrence), time.process_time()
             for _ in range(repeats):
                 read_block(path, path.name, block, None)
             seconds = (time.process_time() - began) / repeats

@@ -7,7 +7,7 @@ import pytest
 
 from covey.errors import InputError
 from covey.job.tables import listing
-from covey.job.tables.listing import Block, read_block, read_values
+from covey.job.tables.listing import Section, read_block, read_values
 
 PAGED = """\
 Circuit: 1n4148
@@ -27,7 +27,7 @@ Total analysis time = 0
 7 8
 """
 ROWS = [[0, 0.3, 1.5e-6], [1, 0.31, 0.15e-102], [2, 0.32, -2.5]]
-PAGES = Block("Index", "Total analysis")
+PAGES = Section("Index", "Total analysis")
 
 
 @pytest.fixture
@@ -54,11 +54,11 @@ def test_headings_rules_and_page_breaks_are_passed_over(saved, monkeypatch, piec
 @pytest.mark.parametrize(("occurrence", "expected"), [(1, 10), (2, 20), ("last", 30)])
 def test_occurrence_picks_a_block(saved, occurrence, expected):
     log = "".join(f"  Step    Temp\n0 {t}\nLoop time\n108 atoms\n" for t in (10, 20, 30))
-    assert rows(read_block(*saved(log), Block("Step Temp", "Loop", occurrence), None)) == [[0, expected]]
+    assert rows(read_block(*saved(log), Section("Step Temp", "Loop", occurrence), None)) == [[0, expected]]
     with pytest.raises(InputError, match=r"line 14: .* cut off"):
-        read_block(*saved(log + "Step Temp\n0 40\n"), Block("Step", "Loop", "last"), None)
+        read_block(*saved(log + "Step Temp\n0 40\n"), Section("Step", "Loop", "last"), None)
     with pytest.raises(InputError, match="after 3 of the 4"):
-        read_block(*saved(log), Block("Step", "Loop", 4), None)
+        read_block(*saved(log), Section("Step", "Loop", 4), None)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_no_cut_is_read_as_a_shorter_table(saved):
         with pytest.raises(InputError, match=r"^out\.txt, line \d+: "):
             read_block(*saved(PAGED[:length]), PAGES, ["n", "V", "I"])
     with pytest.raises(InputError, match=r"line 2: .* cut off"):
-        read_block(*saved("1 2.5e-3\n2 2.5"), Block(), ["n", "V"])
+        read_block(*saved("1 2.5e-3\n2 2.5"), Section(), ["n", "V"])
 
 
 @pytest.mark.parametrize(
@@ -115,17 +115,17 @@ def test_no_cut_is_read_as_a_shorter_table(saved):
 def test_a_value_is_the_first_number_after_its_text(saved, text, expected):
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):
-            read_values(*saved(text), Block(), [("vf", "vf =")])
+            read_values(*saved(text), Section(), [("vf", "vf =")])
     else:
-        assert rows(read_values(*saved(text), Block(), [("vf", "vf =")])) == [[expected]]
+        assert rows(read_values(*saved(text), Section(), [("vf", "vf =")])) == [[expected]]
 
 
 def test_values_come_from_their_block(saved):
     file = saved("E = 1\ncase B\nE = 2\nend\nF = 5\nE = 3\n")
-    assert rows(read_values(*file, Block("case B", "end"), [("E", "E =")])) == [[2]]
-    assert rows(read_values(*file, Block(occurrence="last"), [("E", "E ="), ("F", "F")])) == [[3, 5]]
+    assert rows(read_values(*file, Section("case B", "end"), [("E", "E =")])) == [[2]]
+    assert rows(read_values(*file, Section(occurrence="last"), [("E", "E ="), ("F", "F")])) == [[3, 5]]
     with pytest.raises(InputError, match="block ends"):
-        read_values(*file, Block("case B", "end"), [("F", "F =")])
+        read_values(*file, Section("case B", "end"), [("F", "F =")])
 
 
 def test_memory_does_not_grow_with_the_file(saved):

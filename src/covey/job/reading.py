@@ -10,7 +10,7 @@ import numpy as np
 from covey.errors import InputError, listing, suggest
 from covey.job.functions import digest
 from covey.job.program import STDOUT, ListingKeys, ProgramKeys
-from covey.job.tables.listing import Block, read_block, read_values
+from covey.job.tables.listing import Section, read_block, read_values
 from covey.job.tables.table import Table, read_table, table_from
 from covey.problem.arrays import Indices
 
@@ -22,7 +22,7 @@ class Reading:
     file: str
     columns: dict[str, str] | list[str] | None
     interpolate: str | None  # the column that is the abscissa of both the data and the result
-    block: Block | None = None  # if the file is a listing, and not a table alone
+    block: Section | None = None  # if the file is a listing, and not a table alone
     values: dict[str, str] | None = None  # the text before each single value
 
     @cached_property
@@ -72,7 +72,7 @@ def load_reading(keys: ProgramKeys, place: str, table: Table, observed: list[str
                 raise InputError(
                     f'{place}.result: names {listing(names)}, but not "{name}".{suggest(name, names)}'
                 )
-    block = Block(result.after, result.until, result.occurrence)
+    block = Section(result.after, result.until, result.occurrence)
     return Reading(result.file, columns, keys.interpolate, block, result.values)
 
 

@@ -24,7 +24,7 @@ from covey.problem.posterior import Problem
 
 
 @dataclass(frozen=True)
-class Target:
+class Predictand:
     """One output at the new rows."""
 
     term: Term
@@ -140,13 +140,13 @@ def at_new_rows(
     outputs: Sequence[str],
     member: str,
     constants: Mapping[str, Any],
-) -> tuple[Job, list[Target]]:
+) -> tuple[Job, list[Predictand]]:
     """`given` may be the experiment's own table, and `outputs` any that its model gives.
 
     For an experiment that has members, `experiment` is one of those, whose name is `member`.
     """
     table = given if given is experiment.table else _like_the_data(job, experiment, given)
-    targets = list[Target]()
+    targets = list[Predictand]()
     # Observations of 1 make each term's `sd` the stated error, or the stated share.
     columns = {name: values for name, values in table.columns.items() if name in experiment.table.names}
     columns |= dict.fromkeys(outputs, np.ones(table.rows))
@@ -172,7 +172,7 @@ def at_new_rows(
         term = observer.term(
             column, keys if keys and not no_band else NoiseKeys(sd=1.0), len(targets) * table.rows
         )
-        targets.append(Target(term, bool(keys and keys.relative is not None), no_band))
+        targets.append(Predictand(term, bool(keys and keys.relative is not None), no_band))
     alone, every = copy.copy(job), np.arange(table.rows)
     moved = replace(experiment, table=table, observed=dict.fromkeys(outputs, every), first=0, places=None)
     alone.simulators = [replace(job.simulator_of(experiment), table=table, experiments=(moved,))]

@@ -16,7 +16,7 @@ from covey.job.tables.table import Table
 from covey.problem.arrays import Indices, Matrix
 from covey.problem.likelihoods import Discrepancy, Term
 from covey.problem.seams import stream
-from covey.runner.new_rows import Target, at_new_rows
+from covey.runner.new_rows import Predictand, at_new_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Part:
     fed: Experiment  # of the calibration. A new member borrows a fitted one, and its places in a point.
     old: Simulator  # which feeds that
     alone: Job
-    targets: list[Target]
+    targets: list[Predictand]
     member: str  # the name of `fed`, among its experiment's members
     new: bool = False  # whether it is a member that was not fitted
     own_rows: "Part | None" = None  # if the data tell of its discrepancy: the model at the fitted rows

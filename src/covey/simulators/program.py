@@ -31,7 +31,7 @@ from covey.simulators.process.pool import ProcessPool
 from covey.simulators.process.running import Ending, Interrupted, Supervisor
 from covey.simulators.process.starting import placed
 from covey.simulators.program_result import fill, read_outputs
-from covey.simulators.run_folder import Deck, Part, parts
+from covey.simulators.run_folder import Deck, Launch, parts
 
 _serial = itertools.count(1)
 
@@ -96,7 +96,7 @@ class ProgramModel:
     def _run(
         self,
         point: Vector,
-        part: Part,
+        part: Launch,
         outputs: Vector,
         placement: Placement,
         supervisor: Supervisor,
@@ -155,7 +155,7 @@ class ProgramModel:
                 return Ending(ending.status, f'{how} in step {step}, "{Path(executable).name}"')
         return ending
 
-    def _outcome(self, ending: Ending, folder: Path, part: Part, outputs: Vector) -> Runs:
+    def _outcome(self, ending: Ending, folder: Path, part: Launch, outputs: Vector) -> Runs:
         if ending.status is not Status.OK:
             return self._failure(ending.status, f"the program {ending.how}.{_last_words(folder)}", part)
         try:
@@ -165,7 +165,7 @@ class ProgramModel:
             return self._failure(Status.ERROR, f"the program ran, but {error}{_last_words(folder)}", part)
         return graded(self._simulator, outputs[None], (raw,))
 
-    def _failure(self, status: Status, message: str, part: Part) -> Runs:
+    def _failure(self, status: Status, message: str, part: Launch) -> Runs:
         message = masked(message, self._program.environment.values())
         if part.row is not None:
             message = f"for {self._simulator.table.place(part.row)}, {message}"

@@ -22,7 +22,7 @@ NOTE = "covey-run.txt"
 
 
 @dataclass(frozen=True)
-class Part:
+class Launch:
     """What one start of the program covers: the whole table, or with `per_row` one row."""
 
     row: int | None
@@ -50,14 +50,14 @@ def _cells(table: Table, name: str) -> Sequence[Any]:
     return list(table.columns[name].tolist())
 
 
-def parts(simulator: Simulator, program: Program) -> list[Part]:
+def parts(simulator: Simulator, program: Program) -> list[Launch]:
     table, found = simulator.table, []
     cells = {name: _cells(table, name) for name in program.row_columns}
     typed = {name: table.text(name) for name in table.names} if program.inputs else {}
     for row in starts(simulator):
         rows = slice(None) if row is None else slice(row, row + 1)
         inputs = csv_text({name: text[rows] for name, text in typed.items()}, for_program=True)
-        found.append(Part(row, {} if row is None else {name: cells[name][row] for name in cells}, inputs))
+        found.append(Launch(row, {} if row is None else {name: cells[name][row] for name in cells}, inputs))
     return found
 
 
@@ -73,7 +73,7 @@ class Deck:
     name: str  # of its folder, where that is kept
 
     @classmethod
-    def of(cls, simulator: Simulator, program: Program, part: Part, point: Vector) -> "Deck":
+    def of(cls, simulator: Simulator, program: Program, part: Launch, point: Vector) -> "Deck":
         """A value that its format cannot hold is a MisfitError."""
         theta = {name: point[where] for name, where in simulator.free.items()}
         values = {**part.values, **simulator.constants, **theta, **simulator.run_seed(point, part.row)}

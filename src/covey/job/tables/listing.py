@@ -50,7 +50,7 @@ WORDS = re.compile(rb"[\w\x80-\xff]")
 
 
 @dataclass(frozen=True)
-class Block:
+class Section:
     """The lines after the one that holds `after`, and before the next that holds `until`."""
 
     after: str | None = None
@@ -72,10 +72,10 @@ class _Line:
 TOP = _Line(0, 1, b"")
 
 
-def read_block(path: Path, name: str, block: Block, columns: Sequence[str] | None) -> Table:
+def read_block(path: Path, name: str, block: Section, columns: Sequence[str] | None) -> Table:
     """Without `columns`, they are named by the heading nearest above the first row."""
     with path.open("rb") as file:
-        reader = _Reader(file, name)
+        reader = _Scanner(file, name)
         marker, first, stop = reader.locate(block)
         heading, names = marker, list(columns or ())
         parts, numbers, count = [], [], 0
@@ -98,11 +98,11 @@ def read_block(path: Path, name: str, block: Block, columns: Sequence[str] | Non
     return Table(name, count, tuple(names), found, np.concatenate(numbers))
 
 
-def read_values(path: Path, name: str, block: Block, values: Sequence[tuple[str, str]]) -> Table:
+def read_values(path: Path, name: str, block: Section, values: Sequence[tuple[str, str]]) -> Table:
     """One row, of the first number after each text. With no `after`, `occurrence` counts the texts."""
     found, lines = {}, []
     with path.open("rb") as file:
-        reader = _Reader(file, name)
+        reader = _Scanner(file, name)
         _, first, stop = reader.locate(block)
         for column, text in values:
             line = reader.find(text, 1 if block.after else block.occurrence, first, stop, whole_words=True)
@@ -133,7 +133,7 @@ def _python_spelling(text: bytes) -> bytes:
     return BARE_EXPONENT.sub(rb"\1e\2", text.translate(FORTRAN))
 
 
-class _Reader:
+class _Scanner:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file, self._name, self._size = file, name, os.fstat(file.fileno()).st_size
 
@@ -180,7 +180,7 @@ class _Reader:
                 cause += f", so the block from line {first.number} is cut off, or that text is wrong"
         raise self.refusal(max(end, 1), cause)
 
-    def locate(self, block: Block) -> tuple[_Line | None, _Line, int]:
+    def locate(self, block: Section) -> tuple[_Line | None, _Line, int]:
         """The line with `after`, the block's first line, and the position of its end."""
         marker = None if block.after is None else self.find(block.after, block.occurrence, TOP, self._size)
         first = marker.following if marker else TOP
