@@ -49,7 +49,7 @@ SlurmdSpoolDir=$state/%n
 SlurmdPidFile=$state/%n.pid
 SlurmdLogFile=$state/%n.log
 
-# No cgroups, which containers seldom grant. Both nodes bind their tasks to this machine's first two CPUs.
+# No cgroups, which containers seldom grant. Both nodes bind their tasks to the same two CPUs.
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/affinity
 SelectType=select/cons_tres

@@ -12,6 +12,8 @@ NAMES = (
     "checkpoints",
     "overheads",
     "workers",
+    "spread",
+    "traffic",
     "scaling",
 )
 

@@ -56,7 +56,7 @@ def write_job(folder, launcher=(), python=False, word="-", environment=None, **k
         keys |= {"model": "note.py:model"}
     else:
         keys |= {"command": [*launcher, "sh", "{job_dir}/note.sh", "{{ a }}", word], "result": "stdout.txt"}
-        keys |= {"result_columns": ["y"], "environment.GPU": "{slot}"}
+        keys |= {"result_columns": ["y"], "environment.GPU": "{slot}", "environment.SLURM_PROCID": "0"}
         keys |= {f"environment.{name}": value for name, value in (environment or {}).items()}
     (folder / "job.toml").write_text(JOB + "".join(f"{k} = {json.dumps(v)}\n" for k, v in keys.items()))
     return folder / "job.toml"

@@ -17,9 +17,12 @@ from covey.simulators.process import placement
 from covey.simulators.process.placement import Placement, Placer
 from covey.simulators.process.starting import placed
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux, and two cores"
-)
+pytestmark = [
+    pytest.mark.xdist_group("cores"),
+    pytest.mark.skipif(
+        sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux, and two cores"
+    ),
+]
 
 
 def run(job, *options, ranks=None, pinned=False):
@@ -109,6 +112,7 @@ def test_two_jobs_on_a_machine_keep_apart_but_never_wait_for_each_other(monkeypa
 
 
 OWN = "--overlap --nodelist=n2 --nodes=1 --cpu-bind=mask_cpu:0xf0"
+ANY = "--overlap --nodelist=n2 --nodes=1-3 --cpu-bind=none"
 
 
 @pytest.mark.parametrize(
@@ -119,7 +123,14 @@ OWN = "--overlap --nodelist=n2 --nodes=1 --cpu-bind=mask_cpu:0xf0"
         (4, "srun --cpus-per-task=2 solve", f"srun {OWN} --ntasks=2 solve", "2"),
         (4, "srun -N2 -n4 solve", "srun --overlap --cpu-bind=none --ntasks=4 -N2 -n4 solve", "1"),
         (8, "srun solve", "srun --overlap --nodelist=n2 --nodes=1-3 --cpu-bind=none --ntasks=8 solve", "1"),
-        (None, "srun -n 2 solve", "srun --overlap --nodelist=n2 --nodes=1-3 --cpu-bind=none -n 2 solve", "1"),
+        (
+            None,
+            "srun --overlap x",
+            "srun --overlap --nodelist=n2 --nodes=1-3 --cpu-bind=none --overlap x",
+            "1",
+        ),
+        (None, "srun -n 2 solve", "srun -n 2 solve", "1"),
+        (4, "srun --exclusive -n4 solve", "srun --exclusive -n4 solve", "1"),
         (4, "solve -n 2 {slot} ${slot} {{slot}}", "solve -n 2 1 ${slot} {{slot}}", "4"),
     ],
 )

@@ -60,7 +60,7 @@ def test_a_job_that_is_stuck_in_native_code_is_requeued_too(slurm, folder, scrip
     job = slurm.submit("--ntasks=2", "--signal=USR1@1", *script)
     slurm.wait((folder / "stuck").exists)
     (folder / "native").unlink()
-    slurm("scontrol", "update", f"JobId={job}", "EndTime=now+175")
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=3")
     slurm("scancel", "--signal=USR1", job)
     slurm.requeued(job)
     assert "did not answer" in slurm.output()
@@ -198,44 +198,49 @@ def test_workers_do_not_outlive_a_killed_covey(slurm, folder):
     assert "CANCELLED" in [slurm.field(job, "JobState") for job in jobs]
 
 
-STEP = {"launcher": ["srun"], "keep_slurm": True}
-WHOLE_NODE = frozenset([0, 1])
+STEP = {"launcher": ["srun"]}
+
+
+@pytest.fixture
+def node(slurm):
+    """The machine's CPUs that each node has."""
+    script = "import os; print(*os.sched_getaffinity(0))"
+    cpus = frozenset(map(int, slurm("srun", "-n1", "-c2", sys.executable, "-c", script).stdout.split()))
+    if len(cpus) != 2:
+        pytest.skip("SLURM cannot bind a task to two CPUs on this machine")
+    return cpus
 
 
 def landed(slurm, folder, *options, script=(SCRIPTS / "mpi.sbatch", "job.toml"), **keys):
-    write_job(folder, scratch=str(folder / "scratch"), **keys)
+    write_job(folder, scratch=str(folder / "scratch"), keep_slurm=True, **keys)
     slurm.finish(slurm.submit(*options, *script))
     return landings(folder)
 
 
 @pytest.mark.parametrize("how", [{}, STEP], ids=["child", "step"])
-def test_each_run_gets_a_core_of_its_own_on_its_rank_s_node(slurm, folder, how):
+def test_each_run_gets_a_core_of_its_own_on_its_rank_s_node(slurm, folder, node, how):
     runs = landed(slurm, folder, "--ntasks=4", cores=1, **how)
-    assert {(run.node, *run.cpus) for run in runs} == {("n1", 0), ("n1", 1), ("n2", 0), ("n2", 1)}
+    assert {(run.node, *run.cpus) for run in runs} == {(n, cpu) for n in ("n1", "n2") for cpu in node}
     assert all(a.cpus != b.cpus and a.slot != b.slot for a, b in side_by_side(runs))
 
 
 @pytest.mark.parametrize(
     "shape", [["--ntasks=4"], ["--ntasks=2", "--cpus-per-task=2"]], ids=["pinned", "wide"]
 )
-def test_a_threaded_run_gets_all_the_cores_that_it_asks_for(slurm, folder, shape):
+def test_a_threaded_run_gets_all_the_cores_that_it_asks_for(slurm, folder, node, shape):
     runs = landed(slurm, folder, *shape, cores=2)
-    assert {(run.node, run.cpus, run.threads) for run in runs} == {
-        (n, WHOLE_NODE, "2/2/2") for n in ("n1", "n2")
-    }
+    assert {(run.node, run.cpus, run.threads) for run in runs} == {(n, node, "2/2/2") for n in ("n1", "n2")}
     assert not side_by_side(runs)
 
 
-def test_a_step_of_two_tasks_stays_on_its_rank_s_node(slurm, folder):
+def test_a_step_of_two_tasks_stays_on_its_rank_s_node(slurm, folder, node):
     runs = landed(slurm, folder, "--ntasks=4", cores=2, **STEP)
-    assert {(run.node, run.cpus, run.threads) for run in runs} == {
-        (n, WHOLE_NODE, "1/1/1") for n in ("n1", "n2")
-    }
+    assert {(run.node, run.cpus, run.threads) for run in runs} == {(n, node, "1/1/1") for n in ("n1", "n2")}
 
 
-def test_steps_spread_even_where_the_job_names_no_cores(slurm, folder):
-    runs = landed(slurm, folder, "--ntasks=4", launcher=["srun", "--overlap", "-n", "1"], keep_slurm=True)
-    assert {(run.node, run.cpus) for run in runs} == {("n1", WHOLE_NODE), ("n2", WHOLE_NODE)}
+def test_steps_spread_even_where_the_job_names_no_cores(slurm, folder, node):
+    runs = landed(slurm, folder, "--ntasks=4", launcher=["srun", "--overlap", "-n", "1"])
+    assert {(run.node, run.cpus) for run in runs} == {("n1", node), ("n2", node)}
 
 
 def test_ranks_that_mpiexec_started_know_their_nodes(slurm, folder):
@@ -250,7 +255,7 @@ def test_ranks_that_mpiexec_started_know_their_nodes(slurm, folder):
     [({"cores": 2}, []), ({}, ["--set", "dask.slurm.cores_per_worker=2"])],
     ids=["cores", "worker"],
 )
-def test_a_dask_job_has_the_cores_and_threads_of_its_runs(slurm, folder, keys, options):
+def test_a_dask_job_has_the_cores_and_threads_of_its_runs(slurm, folder, node, keys, options):
     write_job(folder, **keys)
     slurm(*command("run", "job.toml", "--set", WORKERS, *options))
-    assert {(run.cpus, run.threads) for run in landings(folder)} == {(WHOLE_NODE, "2/2/2")}
+    assert {(run.cpus, run.threads) for run in landings(folder)} == {(node, "2/2/2")}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from covey.cli.streams import prints_to_stderr
 from covey.parallel.launch import join_launcher, load
-from covey.parallel.signals import Stop
+from covey.parallel.signals import StopRequest
 
 if TYPE_CHECKING:
     from covey.runner.forecast import Budget
@@ -36,7 +36,7 @@ def _announce(budget: "Budget") -> None:
 
 
 def main(arguments: Namespace) -> int:
-    stop = Stop()
+    stop = StopRequest()
     stop.listen()
     comm = join_launcher()
     load("h5py")

@@ -10,7 +10,7 @@ from covey.cluster.slurm import restarts
 from covey.errors import InputError
 from covey.parallel.launch import join_launcher, load, relaunch
 from covey.parallel.leaving import leave
-from covey.parallel.signals import Stop
+from covey.parallel.signals import StopRequest
 
 
 def _words(arguments: Namespace) -> tuple[str, ...]:
@@ -25,7 +25,7 @@ def main(arguments: Namespace) -> int:
         raise InputError(f"-n: must be at least 1, not {arguments.ranks}.")
     if arguments.ranks and not launched():
         relaunch(arguments.ranks, sys.argv[1:])
-    stop = Stop()
+    stop = StopRequest()
     stop.listen()  # before the slow imports, and until the process ends
     stop.insist(leave)
     comm = join_launcher()

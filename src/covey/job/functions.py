@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from covey.cluster.launcher import local_rank
 from covey.errors import InputError, suggest
 from covey.job import data_files, model_files, neighbours
 from covey.job.snapshot import Source, sources_of
@@ -61,6 +63,7 @@ class Loader:
     """Imports each of a job's model files once, as they are on disk now."""
 
     def __init__(self, folder: Path) -> None:
+        os.environ.setdefault("COVEY_SLOT", str(local_rank()))  # a model may choose its GPU on import
         self.folder = folder
         self._modules: dict[str, tuple[ModuleType, tuple[Source, ...]]] = {}
         self._later: dict[str, Path] = {}  # neighbours that a model imports only as it runs

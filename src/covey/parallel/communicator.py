@@ -19,7 +19,7 @@ from covey.errors import CoveyError, Stopped
 from covey.parallel.launch import unlink_shared_memory
 from covey.parallel.leaving import abort
 from covey.parallel.messages import MessageLoop
-from covey.parallel.signals import PATIENCE, Stop
+from covey.parallel.signals import PATIENCE, StopRequest
 
 T = TypeVar("T")
 
@@ -29,13 +29,13 @@ class RankError(CoveyError):
 
 
 class Communicator:
-    def __init__(self, comm: Any = None, stop: Stop | None = None) -> None:
+    def __init__(self, comm: Any = None, stop: StopRequest | None = None) -> None:
         self.comm: Any = None if comm is None else comm.Dup()
         if comm is not None:
             unlink_shared_memory()  # a script starts MPI itself
         self.post = MessageLoop(self.comm)
         self.rank, self.size = self.post.rank, self.post.size
-        self.stop = stop or Stop()
+        self.stop = stop or StopRequest()
         self._halted = False  # some rank has a fault or a request to stop
         self._agreed: BaseException | None = None  # the fault that all ranks raised
         self._late: BaseException | None = None
@@ -182,7 +182,7 @@ class Communicator:
         value: T = pickle.loads(data if self.size == 1 else self.comm.bcast(data))
         return value
 
-    def deal(self, parcels: Sequence[T]) -> list[T]:
-        """Give parcel i to rank i, and return what each rank gave to this one."""
+    def deal(self, pieces: Sequence[T]) -> list[T]:
+        """Give piece i to rank i, and return what each rank gave to this one."""
         self._vote()
-        return list(parcels) if self.size == 1 else list(self.comm.alltoall(parcels))
+        return list(pieces) if self.size == 1 else list(self.comm.alltoall(pieces))

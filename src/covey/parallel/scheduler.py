@@ -143,7 +143,7 @@ class Scheduler:
             self._out[ticket] = Batch([item[:2] for item in taken], calls, rank)
             self._send(ticket, rank, simulator, [points for _, points in calls])
         if self._pool:
-            vars(self._pool)["backlog"] = len(self._waiting) // size
+            self._pool.backlog = len(self._waiting) // size
 
     def _send(self, ticket: int, rank: int | None, simulator: int, batches: list[Matrix]) -> None:
         if self._pool:

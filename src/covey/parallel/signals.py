@@ -19,7 +19,9 @@ _forking = threading.local()
 
 
 def _taken() -> set[signal.Signals]:
-    return {each for each in SIGNALS if isinstance(getattr(signal.getsignal(each), "__self__", None), Stop)}
+    return {
+        each for each in SIGNALS if isinstance(getattr(signal.getsignal(each), "__self__", None), StopRequest)
+    }
 
 
 def _hold_signals() -> None:
@@ -45,7 +47,7 @@ os.register_at_fork(
 )
 
 
-class Stop:
+class StopRequest:
     """Within `interruptible`, a request raises Stopped at once. Elsewhere it waits to be noticed."""
 
     def __init__(self) -> None:

@@ -28,7 +28,7 @@ from covey.simulators.model import graded
 from covey.simulators.process.failures import keep
 from covey.simulators.process.placement import Placement, Placer
 from covey.simulators.process.pool import ProcessPool
-from covey.simulators.process.running import Ending, Interrupted, Supervisor
+from covey.simulators.process.running import Interrupted, ProcessExit, Supervisor
 from covey.simulators.process.starting import placed
 from covey.simulators.program_result import fill, read_outputs
 from covey.simulators.run_folder import Deck, Launch, parts
@@ -124,13 +124,13 @@ class ProgramModel:
 
     def _steps(
         self, deck: Deck, folder: Path, placement: Placement, supervisor: Supervisor, final: bool
-    ) -> Ending:
+    ) -> ProcessExit:
         """Until one fails. They share the timeout, and the first gets `stdin`."""
         machine, timeout, began = self._machine, self._simulator.timeout, time.monotonic()
         several = len(deck.steps) > 1
         for step, (executable, words) in enumerate(zip(machine.executables, deck.steps, strict=True), 1):
             if executable.startswith("./") and not (folder / executable).exists():
-                return Ending(Status.ERROR, f'left no "{executable}" for step {step} to run')
+                return ProcessExit(Status.ERROR, f'left no "{executable}" for step {step} to run')
             printed = {name: step_stream(name, step) if several else name for name in (STDOUT, STDERR)}
             given = self._program.stdin if step == 1 else None
             streams = [str(folder / name) for name in (given or os.devnull, *printed.values())]
@@ -152,10 +152,10 @@ class ProgramModel:
                 how = (
                     f"did not finish within {timeout:g} s" if ending.status is Status.TIMEOUT else ending.how
                 )
-                return Ending(ending.status, f'{how} in step {step}, "{Path(executable).name}"')
+                return ProcessExit(ending.status, f'{how} in step {step}, "{Path(executable).name}"')
         return ending
 
-    def _outcome(self, ending: Ending, folder: Path, part: Launch, outputs: Vector) -> Runs:
+    def _outcome(self, ending: ProcessExit, folder: Path, part: Launch, outputs: Vector) -> Runs:
         if ending.status is not Status.OK:
             return self._failure(ending.status, f"the program {ending.how}.{_last_words(folder)}", part)
         try:

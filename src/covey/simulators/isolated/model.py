@@ -22,7 +22,7 @@ from covey.simulators.isolated.packing import pack
 from covey.simulators.process.failures import describe, keep
 from covey.simulators.process.placement import Placement, Placer
 from covey.simulators.process.pool import ProcessPool
-from covey.simulators.process.running import Ending, Interrupted, Supervisor, readable
+from covey.simulators.process.running import Interrupted, ProcessExit, Supervisor, readable
 from covey.simulators.process.starting import placed
 
 TRACE = "traceback.txt"
@@ -67,17 +67,17 @@ class Child:
         return not self._ended and self.supervisor.alive
 
     def ask(self, request: object, timeout: float | None, final: bool) -> Any:
-        """The child's answer, or the Ending that came in its place."""
+        """The child's answer, or the ProcessExit that came in its place."""
         try:
             self._connection.send(request)
             if readable(self._connection, timeout):
                 return self._connection.recv()
         except (EOFError, OSError):
             self._ended = True
-            return Ending(Status.CRASH, self.supervisor.wait(None, final).how)
+            return ProcessExit(Status.CRASH, self.supervisor.wait(None, final).how)
         self._ended = True
         self.supervisor.stop()
-        return Ending(Status.TIMEOUT, f"did not finish within {timeout:g} s")
+        return ProcessExit(Status.TIMEOUT, f"did not finish within {timeout:g} s")
 
     def whereabouts(self) -> str:
         """The user's line at which the child ended, if it could say."""
@@ -102,7 +102,7 @@ class IsolatedModel:
         self._simulator = self._parcel.simulator
         self._failures, self._placer = failures, placer
         self._settings: dict[Placement, Setting] = {}
-        self._crew: ProcessPool[Child] = ProcessPool()
+        self._pool: ProcessPool[Child] = ProcessPool()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_settings": {}}
@@ -113,7 +113,7 @@ class IsolatedModel:
         return join([self._evaluate(point[None]) for point in points])
 
     def close(self) -> None:
-        self._crew.close()
+        self._pool.close()
 
     def _setting(self, placement: Placement) -> Setting:
         """A child keeps its slot and its cores for life, since a model may choose its GPU on import."""
@@ -131,7 +131,7 @@ class IsolatedModel:
             with self._placer.claim() as placement:
                 setting = self._setting(placement)
                 start = partial(Child, setting, self._simulator.place)
-                runs = self._crew.run(setting, start, partial(self._run, points))
+                runs = self._pool.run(setting, start, partial(self._run, points))
         except Interrupted as interruption:
             runs = self._failure(points, Status.CRASH, f"the model's process {interruption}.")
         if len(points) > 1 and (runs.status >= Status.TIMEOUT).all():
@@ -158,7 +158,7 @@ class IsolatedModel:
         """With no timeout, since starting Python and importing are not part of a run."""
         answer = child.ask(self._parcel, None, final)
         if answer is not None:
-            why = f"it {answer.how}" if isinstance(answer, Ending) else answer
+            why = f"it {answer.how}" if isinstance(answer, ProcessExit) else answer
             raise InputError(
                 f"{self._simulator.place}.model: cannot be loaded in a process of its own "
                 f"on {os.uname().nodename}: {why}."

@@ -31,7 +31,7 @@ class Interrupted(Exception):
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProcessExit:
     status: Status
     how: str  # completes "the program ..."
 
@@ -94,14 +94,14 @@ class Supervisor:
         """`streams` are files for standard input, output and error. By default it prints to Covey's error."""
         self._send((list(arguments), folder, dict(environment), list(streams), list(cpus)))
 
-    def wait(self, timeout: float | None, final: bool) -> Ending:
+    def wait(self, timeout: float | None, final: bool) -> ProcessExit:
         """Wait until the process and all that it started have ended.
 
         If it seems to have been ended from outside, raise Interrupted, unless this try is `final`.
         """
         if not readable(self._connection, timeout):
             self.stop()
-            return Ending(Status.TIMEOUT, f"did not finish within {timeout:g} s")
+            return ProcessExit(Status.TIMEOUT, f"did not finish within {timeout:g} s")
         answer = self._receive()
         if isinstance(answer, OSError):
             raise InputError(f"{self._place}: cannot start a run on {os.uname().nodename}: {answer}.")
@@ -118,7 +118,7 @@ class Supervisor:
             how += ", as happens when memory runs out"
             if not final:
                 raise Interrupted(how)
-        return Ending(Status.CRASH if code < 0 else Status.ERROR if code else Status.OK, how)
+        return ProcessExit(Status.CRASH if code < 0 else Status.ERROR if code else Status.OK, how)
 
     def stop(self) -> None:
         """End the process now."""
