@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from simulators.outside import LINE, NORMAL, X, descendants, experiment, points, shell
 
+import covey
 from covey.errors import InputError
 from covey.problem.seams import Status
 from covey.simulators.process.failures import KEPT, NOTE
@@ -249,3 +250,14 @@ def test_labels_reach_a_program_as_they_were_typed(build, tmp_path):
         points(1)
     )
     assert (tmp_path / "seen").read_text() == "007 8.0 007,=a,1\n12 13.0 12,b,1\n"
+
+
+@pytest.mark.parametrize(
+    ("result", "runs"), [({"after": "x", "columns": ["y"]}, 3), ({"columns": ["x", "y"]}, 1)]
+)
+def test_a_mistake_in_reading_a_listing_costs_few_runs(tmp_path, result, runs):
+    main = {"data": {"y": X}, "observe": {"y": {"sd": 1.0}}, "result": {"file": "out.csv", **result}}
+    main["command"] = ["sh", "-c", f"{LINE}; echo >> {tmp_path}/runs"]
+    with pytest.raises(InputError, match=r"out\.csv, line"):
+        covey.run(covey.Job(parameters={"a": NORMAL}, experiments={"e": main}))
+    assert (tmp_path / "runs").read_text().count("\n") == runs

@@ -1,4 +1,4 @@
-"""An external program as a model: its keys in a job file, checked before anything runs."""
+"""An external program as a model: its commands, templates and files, checked before anything runs."""
 
 import hashlib
 import json
@@ -10,58 +10,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path, PurePosixPath
-from typing import Literal
-
-from pydantic import Field
 
 from covey.errors import InputError, suggest
 from covey.job.formats import MisfitError
-from covey.job.keys import Count, Keys
+from covey.job.program_keys import READING_KEYS, ProgramKeys, check_text, placed_names
 from covey.job.tables.table import Table
 from covey.job.template import Slot, Template, expand, expand_in, parse_template, rounding_notes
 from covey.problem.expressions import Sizes
 
-STDOUT, STDERR = "stdout.txt", "stderr.txt"
-READING_KEYS = frozenset(
-    {"result", "result_columns", "interpolate", "match"}
-)  # an experiment may have its own
 LATER_KEYS = frozenset({"steps", "match"})  # a digest leaves them out while they are unset
 SCRIPT = re.compile(r"[\w./-]+\.(py|sh|bash|csh|awk|pl|rb|R|r|jl|m|lua|tcl|js|jar)")
-
-
-class ListingKeys(Keys):
-    file: str
-    after: str | None = None
-    until: str | None = None
-    occurrence: Count | Literal["last"] = 1
-    columns: list[str] | None = Field(default=None, min_length=1)
-    values: dict[str, str] | None = Field(default=None, min_length=1)
-
-
-class ProgramKeys(Keys):
-    command: list[str] | None = None
-    steps: list[list[str]] | None = None  # several commands, one after another
-    templates: dict[str, str] = Field(default_factory=dict)  # name in the run's folder: template's path
-    files: list[str] = Field(default_factory=list)  # copied into the run's folder
-    links: list[str] = Field(default_factory=list)  # linked there, for what is large and only read
-    inputs: str | None = None
-    stdin: str | None = None  # the file in the run's folder to give as standard input
-    result: str | ListingKeys | None = None
-    result_columns: dict[str, str] | list[str] | None = None
-    interpolate: str | None = None  # the column that is the abscissa of both the data and the result
-    match: str | list[str] | None = None  # the columns that pair their rows
-    per_row: bool = False
-    keep: str | None = None  # where every run's folder is kept
-    scratch: str | None = None
-    environment: dict[str, str] = Field(default_factory=dict)
-    keep_slurm: bool = False
-
-    @property
-    def commands(self) -> dict[str, list[str]]:
-        """Each by its key."""
-        if self.steps is None:
-            return {"command": self.command or []}
-        return {f"steps[{i}]": step for i, step in enumerate(self.steps)} or {"steps": []}
 
 
 @dataclass(frozen=True)
@@ -104,11 +62,6 @@ def _slots(steps: Iterable[Iterable[Template]], templates: Mapping[str, Template
     return [slot for template in chain(*steps, templates.values()) for slot in template.slots]
 
 
-def step_stream(name: str, step: int) -> str:
-    """Where one of several steps, counted from 1, prints what then joins STDOUT or STDERR."""
-    return name.replace(".", f".{step}.")
-
-
 def load_program(
     keys: ProgramKeys,
     folder: Path,
@@ -124,8 +77,8 @@ def load_program(
     for key, command in keys.commands.items():
         if not command or not command[0]:
             raise InputError(f"{place}.{key}: give the program and its arguments as a list.")
-    _check_text(keys, place)
-    placed = _placed_names(keys, place)
+    check_text(keys, place)
+    placed = placed_names(keys, place)
     files = {Path(path).name: _found(folder, path, f"{place}.files") for path in keys.files}
     links = {Path(path).name: _found(folder, path, f"{place}.links") for path in keys.links}
 
@@ -183,45 +136,6 @@ def find_executable(name: str, environment: Mapping[str, str]) -> str | None:
     path = [environment.get("PATH", os.defpath), str(Path(sys.executable).parent)]
     found = shutil.which(name, path=os.pathsep.join(path))
     return found and os.path.abspath(found)
-
-
-def _check_text(keys: ProgramKeys, place: str) -> None:
-    for key, value in keys.model_dump(include={*ProgramKeys.model_fields}).items():
-        if r"\u0000" in json.dumps(value).replace(r"\\", ""):
-            raise InputError(f"{place}.{key}: a name or an argument cannot hold a NUL character.")
-    for name in keys.environment:
-        if not name or "=" in name:
-            raise InputError(f'{place}.environment: "{name}" cannot be the name of a variable.')
-
-
-def _placed_names(keys: ProgramKeys, place: str) -> set[PurePosixPath]:
-    """What lies in a run's folder before it starts. Nothing may lie outside it, or on top of another."""
-    wanted = [("templates", name) for name in keys.templates]
-    wanted += [(key, Path(path).name) for key in ("files", "links") for path in getattr(keys, key)]
-    wanted += [] if keys.inputs is None else [("inputs", keys.inputs)]
-    result = keys.result.file if isinstance(keys.result, ListingKeys) else keys.result or ""
-    printed = [STDOUT, STDERR]
-    printed += [step_stream(name, step + 1) for step in range(len(keys.steps or ())) for name in printed]
-    wanted += [] if result in printed else [("result", result)]
-    taken = {PurePosixPath(name): "the program's output" for name in printed}
-    links = {Path(path).name for path in keys.links}
-    for key, name in wanted:
-        path = PurePosixPath(name)
-        if path.is_absolute() or ".." in path.parts or not path.parts:
-            raise InputError(f'{place}.{key}: "{name}" must be a name inside the folder made for each run.')
-        if path in taken:
-            raise InputError(f'{place}.{key}: in a run\'s folder, "{name}" is already {taken[path]}.')
-        if len(path.parts) > 1 and path.parts[0] in links:
-            raise InputError(f'{place}.{key}: "{name}" lies in a linked folder, which all runs share.')
-        taken[path] = f'taken by "{key}"'
-    plain = {*map(PurePosixPath, [*keys.templates, keys.inputs or STDOUT, result])}
-    for key, name in wanted:
-        for parent in plain.intersection(PurePosixPath(name).parents):
-            raise InputError(f'{place}.{key}: "{name}" cannot be made, because "{parent}" is a file.')
-    given = {PurePosixPath(name) for key, name in wanted if key != "result"}
-    if keys.stdin is not None and PurePosixPath(keys.stdin) not in given:
-        raise InputError(f'{place}.stdin: "{keys.stdin}" is none of the templates, files, links and inputs.')
-    return set(taken)
 
 
 def _found(folder: Path, name: str, place: str) -> Path:

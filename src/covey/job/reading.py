@@ -9,7 +9,7 @@ import numpy as np
 
 from covey.errors import InputError, listing, suggest
 from covey.job.functions import digest
-from covey.job.program import STDOUT, ListingKeys, ProgramKeys
+from covey.job.program_keys import STDOUT, ListingKeys, ProgramKeys
 from covey.job.tables.listing import Section, read_block, read_values
 from covey.job.tables.table import Table, read_table, table_from
 from covey.problem.arrays import Indices

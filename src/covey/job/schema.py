@@ -7,7 +7,7 @@ from pydantic import Field, create_model
 
 from covey.job.dask_keys import DaskKeys
 from covey.job.keys import Count, Keys, Positive
-from covey.job.program import ProgramKeys
+from covey.job.program_keys import ProgramKeys
 from covey.job.statistical_keys import CorrelationKeys, NoiseKeys, Numbers, ParameterKeys
 from covey.methods.protocol import NoOptions
 from covey.methods.registry import METHODS

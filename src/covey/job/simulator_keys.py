@@ -9,7 +9,8 @@ from covey.job.experiment import Experiment
 from covey.job.functions import Function, Loader, digest_of
 from covey.job.observations import at, positive_names
 from covey.job.parameters import check_name
-from covey.job.program import READING_KEYS, Program, ProgramKeys, load_program
+from covey.job.program import Program, load_program
+from covey.job.program_keys import READING_KEYS, ProgramKeys
 from covey.job.reading import load_match, load_reading
 from covey.job.schema import ExperimentKeys, JobKeys, SimulatorKeys
 from covey.job.simulator import RUN_SEED, Simulator

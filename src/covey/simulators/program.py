@@ -19,7 +19,8 @@ import numpy as np
 from covey.cluster.environment import clean_environment
 from covey.errors import InputError
 from covey.job.formats import MisfitError
-from covey.job.program import STDERR, STDOUT, Program, find_executable, step_stream
+from covey.job.program import Program, find_executable
+from covey.job.program_keys import STDERR, STDOUT, step_stream
 from covey.job.secrets import masked
 from covey.job.simulator import Simulator
 from covey.problem.arrays import Matrix, Vector

@@ -25,7 +25,13 @@ SCATTER_SDS = 8.0  # by which two runs of a random model may differ, given how r
 # A model that ran well, but gave no output of some name, would do so at any other point too.
 MISNAMED = re.compile(
     r'returned ".*, but not "|must return a mapping|has no column "|wrote no ".*Did you mean'
+    r"|but .columns. names|does not give one name"
 )
+# These may be a mistake in the job, or a solver that gave up at one point and still exited with 0.
+MISREAD = re.compile(
+    r'ends without "|ends after \d|a row needs|no row of numbers|has no row with|different rows'
+)
+MISREADINGS = 3
 NEGLIGIBLE = 1e-3  # noise sds: a change in the outputs this small cannot move the posterior
 
 
@@ -41,6 +47,7 @@ class Trial:
 def _first_success(job: Job, evaluate: Evaluator) -> Trial:
     """Near the start, not at it: a start of 0 can hide what a model depends on."""
     rng, began, first, failed = stream(0, "validation"), perf_counter(), None, None
+    misread = 0
     for attempt in range(MOST_TRIES):
         point = job.parameters.perturb(rng, 0.01 if attempt == 0 else 0.5)
         if attempt == 1:
@@ -55,7 +62,8 @@ def _first_success(job: Job, evaluate: Evaluator) -> Trial:
             )
         first = (point, runs.message) if attempt == 1 or not first else first
         tired = attempt + 1 >= FEWEST_TRIES and perf_counter() - began > PATIENCE
-        if tired and runs.status[0] != Status.INFEASIBLE:
+        misread += bool(MISREAD.search(runs.message))
+        if (tired and runs.status[0] != Status.INFEASIBLE) or misread == attempt + 1 == MISREADINGS:
             break
     assert first
     raise InputError(

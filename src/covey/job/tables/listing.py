@@ -224,6 +224,12 @@ class _Scanner:
                 values: Matrix = np.loadtxt(text, comments=None, ndmin=2, encoding="ascii")
                 if values.shape == (len(rows), len(names)):
                     return values
+                if len(rows) > 1:
+                    raise self.refusal(
+                        lines[0],
+                        f'each row has {values.shape[1]} numbers, as in "{_shown(rows[0])}", '
+                        f'but "columns" names {len(names)}',
+                    )
         for row, line in zip(rows, lines, strict=True):
             fields = row.split()
             for field in fields:
