@@ -14,6 +14,12 @@ A, B = np.random.default_rng(0).normal(size=(2, 40))
 Y = A[:, None] + B[:, None] * DATA["t"]
 SHAPES = {
     "numbered": (pd.DataFrame({"b": B, "a": A, "y[0]": Y[:, 0], "y[2]": Y[:, 2]}), {}),
+    "reversed": (
+        pd.DataFrame({"a": A, "b": B} | {f"e.y[{i}]": Y[:, 2 - i] for i in range(3)}).assign(
+            **{f"e.t[{i}]": 3 - i for i in range(3)}
+        ),
+        {},
+    ),
     "labelled": (pd.DataFrame({"a": A, "b": B, "far": Y[:, 2], "near": Y[:, 0]}), {"match": "gauge"}),
     "long": (
         pd.DataFrame({"a": A.repeat(3), "b": B.repeat(3), "t": [3, 2, 1] * 40, "y": Y[:, ::-1].ravel()}),

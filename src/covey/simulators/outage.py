@@ -117,7 +117,7 @@ class FailureCheck:
             probed, outage = self._probe(backend, sorted({calls[i][0] for i in untried}))
             if not outage:
                 for i, again in zip(untried, backend.run([calls[i] for i in untried]), strict=True):
-                    outage |= again.failed.sum() < results[i].failed.sum()
+                    outage |= bool(again.failed.sum() < results[i].failed.sum())
                     if kind_of(calls[i][0], again) == kind_of(calls[i][0], results[i]):
                         discard(again.message)
                         repeated.add(i)

@@ -1,5 +1,6 @@
 """A table of past runs, as the points and outputs that its job would have seen."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,7 @@ from covey.job.simulator import Simulator
 from covey.job.tables.table import Table
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.seams import Evaluator, Runs, Status
-from covey.simulators.pairing import Pairing
+from covey.simulators.pairing import Columns, Pairing
 from covey.simulators.scatter import noise_sds
 
 ROUNDING = 0.01  # of an output's spread over the table: how far rounded inputs may have moved it
@@ -65,11 +66,20 @@ def _numbered(experiment: Experiment, table: Table) -> list[str] | None:
     return None
 
 
-def _paired(experiment: Experiment, simulator: Simulator, table: Table, rows: Indices) -> Vector:
-    """One run's outputs, from one row with labels for headings, or from a row for each of the data's."""
-    result = {name: values[rows] for name, values in table.columns.items() if name not in simulator.free}
-    what = f"the run at {table.place(rows[0])}"
-    values = Pairing(experiment, result, np.arange(experiment.table.rows), what, simulator.measured).values()
+def _series(experiment: Experiment, table: Table, first: str) -> dict[str, Matrix]:
+    """(run, row) for each of the data's columns that the table has numbered, as it has its `first` output."""
+    prefix, found = f"{experiment.name}." * first.startswith(f"{experiment.name}."), {}
+    for name in experiment.table.names:
+        numbered = (f"{prefix}{name}[{row}]" for row in itertools.count())
+        if columns := list(itertools.takewhile(table.columns.__contains__, numbered)):
+            found[name] = np.column_stack([table.columns[column] for column in columns])
+    return found
+
+
+def _paired(experiment: Experiment, simulator: Simulator, result: Columns, place: str) -> Vector:
+    """One run's observed outputs, with its rows paired as those of a program's result are."""
+    rows = np.arange(experiment.table.rows)
+    values = Pairing(experiment, result, rows, f"the run at {place}", simulator.measured).values()
     return np.concatenate(
         [each[seen] for each, seen in zip(values, experiment.observed.values(), strict=True)]
     )
@@ -81,9 +91,16 @@ def _runs(job: Job, experiment: Experiment, table: Table) -> Iterator[tuple[Vect
     if "status" in table.columns and table.columns["status"].dtype.kind != "f":
         failed = np.char.lower(table.text("status")) != "ok"
     first = next(iter(experiment.observed))
+    lost = np.full(experiment.observations, np.nan)
     if names := _numbered(experiment, table):
-        outputs = np.column_stack([table.numbers(name) for name in names])
-        yield from zip(points, np.where(failed[:, None], np.nan, outputs)[rows], strict=True)
+        series = _series(experiment, table, names[0])
+        if series.keys() & experiment.conditions:  # they say which row is which
+            for point, row in zip(points, rows, strict=True):
+                own = {name: values[row] for name, values in series.items()}
+                yield point, lost if failed[row] else _paired(experiment, simulator, own, table.place(row))
+        else:
+            outputs = np.column_stack([table.numbers(name) for name in names])
+            yield from zip(points, np.where(failed[:, None], np.nan, outputs)[rows], strict=True)
         return
     if first in table.names:
         groups: dict[bytes, list[int]] = {}
@@ -101,12 +118,11 @@ def _runs(job: Job, experiment: Experiment, table: Table) -> Iterator[tuple[Vect
         )
     for name in table.faults.keys() & {*experiment.observed, *_labels(experiment)}:
         table.numbers(name)  # which refuses it, and names the line
-    for own in members:
-        lost = np.full(experiment.observations, np.nan)
-        yield (
-            points[own[0]],
-            lost if failed[rows[own]].any() else _paired(experiment, simulator, table, rows[own]),
-        )
+    columns = {name: values for name, values in table.columns.items() if name not in simulator.free}
+    for member in members:
+        result = {name: values[rows[member]] for name, values in columns.items()}
+        place, gave_nothing = table.place(rows[member[0]]), failed[rows[member]].any()
+        yield points[member[0]], lost if gave_nothing else _paired(experiment, simulator, result, place)
 
 
 def _labels(experiment: Experiment) -> set[str]:

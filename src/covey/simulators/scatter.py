@@ -41,7 +41,7 @@ def _line(problem: Problem, point: Vector) -> Matrix | None:
         step[(end <= parameters.lower) | (end >= parameters.upper)] *= -1
         line = point + np.arange(POINTS)[:, None] * step
         if np.isfinite(parameters.log_prior(line)).all():
-            return line
+            return np.asarray(line)
     return None
 
 
@@ -137,7 +137,7 @@ def _note(problem: Problem, kind: str, sd: Vector, sizes: Vector) -> str:
     worst = problem.terms[sizes.argmax()]
     size = f'about {np.sqrt(np.mean(sd[worst.span] ** 2)):.2g} in "{worst.column}" of {worst.experiment}'
     if not len(worst.parameters):
-        size += f", which is {sizes.max():.2g} of its noise sd"
+        size += f", which is {sizes.max():.2g} times its noise sd"
     others = [
         t.column for t, each in zip(problem.terms, sizes, strict=True) if each > NOTICEABLE and t is not worst
     ]
