@@ -157,6 +157,20 @@ def test_an_edit_to_a_file_that_the_model_reads_is_noticed(tmp_path, when):
     assert covey.run(covey.load_job(path, keys), tmp_path / "out.h5").status == "finished"
 
 
+def test_so_is_one_that_a_program_reads_from_outside_its_run(tmp_path):
+    (tmp_path / "eos.txt").write_text("unused here\n")
+    (tmp_path / "log.txt").write_text("")
+    script = 'here=$(dirname "$0"); cat "$here/eos.txt" >> "$here/log.txt"; printf "y\\n$1\\n" > out.csv'
+    (tmp_path / "run.sh").write_text(script)
+    program = {"command": ["sh", "{job_dir}/run.sh", "{{ a }}"], "result": "out.csv"}
+    line = program | {"data": {"y": [1.2]}, "observe": {"y": {"sd": 0.1}}}
+    job = covey.Job("job", tmp_path, methods=["vbayes"], parameters={"a": NORMAL}, experiments={"line": line})
+    assert set(covey.run(job, tmp_path / "out.h5").study.data_files) - {"run.sh"} == {"eos.txt"}
+    (tmp_path / "eos.txt").write_text("unused there\n")
+    with pytest.raises(covey.InputError, match=r"eos\.txt.*--same-model"):
+        covey.run(job, reuse=tmp_path / "out.h5")
+
+
 def test_the_refusal_of_a_changed_job_gives_a_command_that_works_on_ranks(tmp_path):
     job, keys = decay_job(tmp_path / "a b"), ["--set", 'methods=["vbayes"]']
     covey.run(covey.load_job(job, {"methods": ["vbayes"]}), tmp_path / "job.h5")

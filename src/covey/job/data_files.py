@@ -1,4 +1,4 @@
-"""The data files that a Python model opens, so that an edit to one is noticed like an edit to its source."""
+"""The data files that a model reads, so that an edit to one is noticed like an edit to its source."""
 
 import hashlib
 import os

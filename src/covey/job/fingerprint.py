@@ -66,4 +66,10 @@ def fingerprint(job: Job) -> dict[str, str]:
 
 def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     changed = [part for part in {**old, **new} if old.get(part) != new.get(part)]
+    before, now = (
+        {part.split(".")[1] for part in each if part.startswith("experiments.")} for each in (old, new)
+    )
+    for name in sorted(before ^ now):
+        changed = [part for part in changed if not part.startswith(f"experiments.{name}.")]
+        changed.append(f"experiments.{name} ({'added' if name in now else 'dropped'})")
     return [part for part in changed if not part.startswith("the order")] or changed

@@ -33,7 +33,7 @@ def _names(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
             yield key, name
 
 
-def _quoted(source: bytes) -> Iterator[str]:
+def quoted(source: bytes) -> Iterator[str]:
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
@@ -59,7 +59,7 @@ def own_files(job: Job) -> list[Path]:
         if key in ("files", "links"):
             found += itertools.islice((job.folder / name).rglob("*"), MOST_IN_FOLDER)
     for source in {source for simulator in job.simulators for source in simulator.files}:
-        found += [Path(source.path), *(Path(source.path).parent / name for name in _quoted(source.text))]
+        found += [Path(source.path), *(Path(source.path).parent / name for name in quoted(source.text))]
     return sorted({path for path in found if os.path.isfile(path)})
 
 

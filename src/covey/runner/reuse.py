@@ -177,7 +177,7 @@ class OldResult:
             log.warning("None of the runs of %s is reused, as %s.", self.path, cause)
             return 0
         affordable = np.nan_to_num(SECONDS_FOR_TRIES * len(points) / seconds)  # format 1 has no times
-        count = min(most, int(np.clip(affordable, FEWEST_TRIED, MOST_TRIED)))
+        count = min(most, int(np.clip(min(affordable, len(points) / 100), FEWEST_TRIED, MOST_TRIED)))
         chosen = usable[_to_try(filled[usable], lp[usable], count)]
         reseeded = any(simulator.stochastic for simulator in simulators)
         if found := difference(problem, evaluate, filled[chosen], runs.outputs[chosen], reseeded):

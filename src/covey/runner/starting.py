@@ -11,6 +11,7 @@ from covey.errors import InputError
 from covey.job import data_files
 from covey.job.fingerprint import fingerprint
 from covey.job.job import Job
+from covey.job.mentions import mentioned
 from covey.parallel.communicator import Communicator
 from covey.parallel.ensemble import RankEnsemble
 from covey.problem.seams import UNLIMITED, Evaluator
@@ -75,7 +76,11 @@ class Start:
         return self._world.lead(read)
 
     def first_tries(self) -> tuple[Study, Checkpoint]:
-        job, ensemble, opened = self._job, self._ensemble, dict(self._job.statement.loader.opened)
+        job, ensemble, opened = (
+            self._job,
+            self._ensemble,
+            self._world.lead(lambda: mentioned(self._job)) | self._job.statement.loader.opened,
+        )
         ensemble.limit = job.max_evaluations or UNLIMITED
         with data_files.watching(opened):
             trial = first_trial(job, ensemble)
