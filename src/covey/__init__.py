@@ -11,6 +11,7 @@ from covey.version import __version__
 if TYPE_CHECKING:
     from covey.api import run
     from covey.job.job import Job, load_job
+    from covey.report.comparison import compare
     from covey.report.result import Result, load_result
     from covey.runner.predict import predict
 
@@ -21,6 +22,7 @@ __all__ = [
     "Result",
     "StoreError",
     "__version__",
+    "compare",
     "load_job",
     "load_result",
     "predict",
@@ -29,6 +31,7 @@ __all__ = [
 
 _HOMES = {
     "Job": "job.job",
+    "compare": "report.comparison",
     "load_job": "job.job",
     "Result": "report.result",
     "load_result": "report.result",

@@ -47,7 +47,7 @@ def wins_by_evidence(first: Entry, second: Entry) -> bool:
 def wins_by_score(first: Entry, second: Entry, clusters: Indices) -> bool:
     """Importance sampling flatters a unit that it cannot reach, so a winner must have that to spare."""
     gains = first.scores - second.scores
-    needed = sp.stdtrit(clusters.max(), CONFIDENCE) * standard_error(gains, clusters)
+    needed = float(sp.stdtrit(clusters.max(), CONFIDENCE)) * standard_error(gains, clusters)
     flattery = UNSURE * float(np.minimum(first.pareto_k[first.pareto_k > HIGHEST_K], 10).sum())
     return isfinite(needed) and float(gains.sum()) - flattery > max(LEAST_GAIN, needed)
 

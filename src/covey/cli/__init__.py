@@ -69,6 +69,12 @@ def parser() -> argparse.ArgumentParser:
     report.add_argument(
         "--annotate", action="store_true", help="mark findings and the start's fit in the fits"
     )
+    compare = command("compare", "rank results that were fitted to the same data", "FILE")
+    compare.add_argument("others", metavar="FILE", type=Path, nargs="+")
+    compare.add_argument(
+        "--by", choices=["member", "row"], help="what is left out; default: a member, if any"
+    )
+    compare.add_argument("--json", action="store_true", help="print everything as JSON instead")
     predict = command("predict", "bands for any output of the model, at any inputs", "FILE")
     predict.add_argument("--job", required=True, type=Path, help="supplies the model, and must match FILE")
     predict.add_argument("--experiment", metavar="NAME", help="may be left out if there is only one")

@@ -67,7 +67,7 @@ def main(arguments: Namespace) -> int:
         kept = {s.model.keep for s in job.simulators if isinstance(s.model, Program) and s.model.keep}
         keep_runs(job, Path(cleanup.enter_context(TemporaryDirectory(prefix="covey-"))), unless_kept=True)
         # A cluster's queue is not waited for: the models run here.
-        ensemble = open_ensemble(job, world, cleanup, dask=False)
+        ensemble = open_ensemble(job, world, cleanup)
         trial = first_trial(job, ensemble)
         shown = list(readings(job, as_written(job.simulators, job.parameters, trial.point), trial.outputs))
         shown += [f"\nThe run's folder is kept in {folder}." for folder in sorted(kept)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from covey.errors import InputError
 from covey.job.constraints import Fixed, is_function, read_expressions
-from covey.job.functions import Loader, explain
+from covey.job.functions import Loader, digest_of, explain
 from covey.job.places import at
 from covey.job.schema import JobKeys
 from covey.job.statistical_keys import MOST_PARAMETERS
@@ -46,12 +46,16 @@ class _Checked:
 
 def read_derived(keys: JobKeys, parameters: Parameters, fixed: Fixed, loader: Loader, job: str) -> Derived:
     expressions, functions = read_expressions(keys, parameters, fixed, job), {}
+    sources = {name: expression.text for name, expression in expressions.items()}
     for name, given in keys.derived.items():
         if is_function(given):
             with at(f"{job}: derived.{name}"):
                 if isinstance(given, int | float):
                     raise InputError('must be an expression in quotes, or "file.py:function".')
-                functions[name] = _Checked(loader.load(given)[0], f"{job}: derived.{name}")
-    derived = Derived(parameters.places, fixed, expressions, functions, tuple(keys.derived))
+                function, sources[name], _ = loader.load(given)
+                functions[name] = _Checked(function, f"{job}: derived.{name}")
+    derived = Derived(
+        parameters.places, fixed, expressions, functions, tuple(keys.derived), digest_of(sources)
+    )
     derived(parameters.start[None])
     return derived

@@ -68,8 +68,8 @@ class Job:
         self._adopt(Statement(name, self.keys, self.datasets, loader))
         self.run_tables = self._run_tables()
         self.derived = read_derived(self.keys, self.parameters, self.fixed, loader, name)
-        self.held_out = self._held_out()
         self.neighbours = dict(loader.neighbours)  # modules beside the models
+        self.held_out = self._held_out()
         self.settings(seed=0, chains=default_chains(self.keys.mcmc, ranks=1))
 
     @property

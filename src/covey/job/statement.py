@@ -19,8 +19,6 @@ from covey.problem.arrays import Matrix, Vector
 from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
 
-MOST_REDRAWS = 1000  # of new members' values, to meet the constraints
-
 
 def with_default_priors(keys: JobKeys, datasets: Mapping[str, Dataset], job: str) -> JobKeys:
     """The same job, with a parameter for each `sd` and `length` that a discrepancy leaves out."""
@@ -177,10 +175,4 @@ class Statement:
         kept = np.array([label in known for label in parameters.labels])
         carried = np.tile(parameters.start, (len(points), 1))
         carried[:, kept] = points[:, [known[label] for label in parameters.labels if label in known]]
-        pending = np.arange(len(points) * (not kept.all()))
-        for _ in range(MOST_REDRAWS):
-            if not len(pending):
-                break
-            carried[pending] = parameters.redraw(carried[pending], ~kept, rng)
-            pending = pending[~np.isfinite(parameters.log_prior(carried[pending]))]
-        return carried
+        return parameters.renew(carried, ~kept, rng)

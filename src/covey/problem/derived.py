@@ -18,6 +18,7 @@ class Derived:
     expressions: Mapping[str, Expression]  # each after those that it uses
     functions: Mapping[str, Callable[[dict[str, Any]], Array]]  # of one point's values, the expressions' too
     names: tuple[str, ...]  # in the job's order
+    source: str  # a digest of all the definitions
 
     def __call__(self, points: Matrix) -> dict[str, Array]:
         """By name, (point,) or (point, element)."""

@@ -1,5 +1,6 @@
 """The numbers of a result. Summaries, figures and the page are made from these, and are not known here."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from functools import cached_property, reduce
 from operator import add
@@ -11,6 +12,7 @@ from covey.assess import sandwich
 from covey.assess.abscissa import Abscissa
 from covey.assess.bounds import Pile, piles
 from covey.assess.fit import NARROWING, FitCheck, check_fits, inputs_of
+from covey.assess.holdout import HeldOut
 from covey.assess.informed import CONFLICT, Informed, informed
 from covey.assess.modes import Mode, find_modes
 from covey.assess.view import METHODS, PosteriorView
@@ -20,15 +22,31 @@ from covey.methods.mcmc.pooling import Moments
 from covey.methods.protocol import MethodState
 from covey.problem.arrays import Array, Matrix, Vector
 from covey.store import layout
-from covey.store.content import Contents
+from covey.store.content import Appraisal, Contents
 from covey.store.reader import SLAB_VALUES
+from covey.store.views import diagnostics_of, view_of
 
 if TYPE_CHECKING:
     import pandas
     import xarray
 
 QUANTILES = {"q05": 0.05, "q50": 0.5, "q95": 0.95}
-FEWEST_DRAWS = 40  # of all chains, to say anything about the posterior
+
+
+def _by_label(arrays: Mapping[str, Array], leading: int) -> Iterator[tuple[str, Array]]:
+    for name, array in arrays.items():
+        if array.ndim == leading:
+            yield name, array
+        else:
+            yield from ((f"{name}[{i}]", array[..., i]) for i in range(array.shape[-1]))
+
+
+def _described(draws: Array) -> dict[str, float]:
+    finite = draws[np.isfinite(draws)]
+    if len(finite) < 2:
+        return dict.fromkeys(("mean", "sd", *QUANTILES), np.nan)
+    quantiles = dict(zip(QUANTILES, np.quantile(finite, list(QUANTILES.values())).tolist(), strict=True))
+    return {"mean": float(finite.mean()), "sd": float(finite.std(ddof=1)), **quantiles}
 
 
 class ResultData:
@@ -93,14 +111,14 @@ class ResultData:
     def _draw_groups(self) -> dict[str, layout.Group]:
         draws = self.contents.draws
         return (
-            layout.draw_groups(self.problem.parameters, self.drawn_by, draws.shape[1], self.count, draws)
+            layout.draw_groups(self.problem.parameters, self.checkpoint, draws.shape[1], self.count, draws)
             if self.count
             else {}
         )
 
     @cached_property
     def draws(self) -> dict[str, Array]:
-        """By name, (chain, draw) or (chain, draw, size). Empty if there are none."""
+        """By name, derived quantities too: (chain, draw) or (chain, draw, size). Empty if there are none."""
         variables = self._draw_groups["posterior"].variables if self.count else {}
         return {name: variable.data for name, variable in variables.items()}
 
@@ -112,10 +130,7 @@ class ResultData:
 
     @cached_property
     def diagnostics(self) -> Diagnostics | None:
-        state = self.checkpoint.mcmc
-        if state and state.done and state.diagnostics and not self._answer:
-            return state.diagnostics
-        return tabulate([diagnose(column) for column in self.contents.draws[:-1]]) if self.count else None
+        return diagnostics_of(self.contents)
 
     @cached_property
     def _moments(self) -> Moments:
@@ -146,24 +161,54 @@ class ResultData:
             **{field.name: getattr(diagnostics, field.name) for field in fields(diagnostics)},
         }
 
+    @property
+    def _appraisal(self) -> Appraisal:
+        return self.checkpoint.current_appraisal or Appraisal("")
+
+    @property
+    def derived(self) -> dict[str, Array]:
+        """By name, (chain, draw) or (chain, draw, size). Empty until a run that has draws has ended."""
+        return self._appraisal.derived
+
+    @cached_property
+    def derived_statistics(self) -> dict[str, dict[str, float]]:
+        """By label: the draws' statistics as for a parameter, and each Gaussian's value at its mode and sd.
+
+        Without draws, the mean, the sd and the quantiles are those of the Gaussian that `view` has.
+        """
+        found: dict[str, dict[str, float]] = {}
+        for label, draws in _by_label(self.derived, 2):
+            found[label] = _described(draws) | {"map": float(draws.flat[self.lp.argmax()])}
+            if np.isfinite(draws).all() and np.ptp(draws):
+                row = tabulate([diagnose(draws)])
+                found[label] |= {field.name: float(getattr(row, field.name)[0]) for field in fields(row)}
+        for method, values in self._appraisal.derived_from.items():
+            for label, draws in _by_label(values, 1):
+                described, own = _described(draws[1:]), found.setdefault(label, {})
+                own |= described if not self.derived and self.view and self.view.method == method else {}
+                own |= {f"{method}_mode": float(draws[0]), f"{method}_sd": described["sd"]}
+        return found
+
+    @property
+    def holdout(self) -> list[HeldOut]:
+        """For each observed column of the experiments that hold members out."""
+        return list(self._appraisal.held_out)
+
+    @property
+    def appraisal_notes(self) -> list[str]:
+        """Why held-out members were not tested, or not in full; and derived quantities that have gaps."""
+        gaps = {name: 1 - np.isfinite(draws).mean() for name, draws in self.derived.items()}
+        notes = [
+            f'"{n}" has no value at {gap:.1%} of the draws, which its statistics leave out.'
+            for n, gap in gaps.items()
+            if gap
+        ]
+        return [*self._appraisal.notes, *notes]
+
     @cached_property
     def view(self) -> PosteriorView | None:
         """What checks and predictions rest on: the draws if they have mixed, or else the best Gaussian."""
-        checks, marked = self.checkpoint.checks, (self._answer or self.checkpoint.samples).marked
-
-        def faults(name: str) -> tuple[bool, ...]:
-            poor = name in checks and checks[name].verdict != "good"
-            gaussian = self.gaussians[name]
-            return bool(gaussian.doubts), bool(np.isnan(gaussian.covariance).any()), poor, name != "sqp"
-
-        usable = [name for name, gaussian in self.gaussians.items() if np.isfinite(gaussian.outputs).all()]
-        best = min(usable, key=faults, default="")
-        gaussian, chains = self.gaussians.get(best), self.contents.draws[:-1]
-        preferred = self.mixed or not gaussian or gaussian.doubts
-        if marked is not None and self.diagnostics and chains[0].size >= FEWEST_DRAWS and preferred:
-            marked, ess = marked.reshape(-1, marked.shape[-1]), self.diagnostics.least_ess
-            return PosteriorView(self.problem, self.drawn_by, self.study.seed, gaussian, chains, marked, ess)
-        return PosteriorView(self.problem, best, self.study.seed, gaussian) if gaussian else None
+        return view_of(self.contents, self.diagnostics)
 
     @property
     def provisional(self) -> bool:
@@ -245,7 +290,7 @@ class ResultData:
             return sandwich.width_ratios(self.view, inputs, bool(flags & {"pull", "pattern"}), self.modes)
 
     def summary(self) -> "pandas.DataFrame":
-        """One row for each parameter: its prior, the draws' statistics, and each Gaussian's mode and sd."""
+        """A row for each parameter and derived quantity: the draws' statistics, and each Gaussian's."""
         import pandas
 
         columns: dict[str, Any] = {
@@ -254,7 +299,10 @@ class ResultData:
         }
         for name, gaussian in self.gaussians.items():
             columns |= {f"{name}_mode": gaussian.mode, f"{name}_sd": np.sqrt(np.diag(gaussian.covariance))}
-        return pandas.DataFrame(columns, index=pandas.Index(self.parameters, name="parameter"))
+        frame = pandas.DataFrame(columns, index=pandas.Index(self.parameters, name="parameter"))
+        for label, statistics in self.derived_statistics.items():
+            frame.loc[label] = ["derived", *(statistics.get(key, np.nan) for key in frame.columns[1:])]
+        return frame
 
     def to_datatree(self) -> "xarray.DataTree":
         """The file's public groups, as ArviZ takes them."""
@@ -272,8 +320,8 @@ class ResultData:
                 path: xarray.Dataset(
                     {name: (v.dims, v.data, dict(v.attrs)) for name, v in group.variables.items()},
                     group.coords,
-                    group.attrs,
-                )
+                    {key: value for key, value in group.attrs.items() if key != "coordinates"},
+                ).set_coords(group.attrs.get("coordinates", "").split())
                 for path, group in groups.items()
             }
         )

@@ -17,7 +17,7 @@ from covey.problem.arrays import Matrix
 from covey.simulators.recording import RunBlock
 from covey.store import lock, parallel
 from covey.store.codec import encode
-from covey.store.content import Checkpoint, Pointwise, Study, Tables
+from covey.store.content import Checkpoint, Contents, Pointwise, Study, Tables
 from covey.store.reader import Reader
 from covey.store.writer import Writer
 
@@ -108,6 +108,11 @@ class Checkpointer:
             return {}
         with Reader(self._path) as reader:
             return reader.pointwise()
+
+    def contents(self) -> Contents:
+        """As last committed."""
+        with Reader(self._path) as reader:
+            return reader.contents()
 
     def restore(self, history: History) -> None:
         """Each rank reads its own chains' committed draws."""

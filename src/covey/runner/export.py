@@ -86,7 +86,7 @@ def _numbered(points: Matrix, places: dict[str, Any], source: str) -> Selection:
 
 def derived_at(selection: Selection, checkpoint: Checkpoint, job: Job | None) -> dict[str, Array]:
     """The result has them for its draws. At other points only the job can compute them."""
-    stored = checkpoint.appraisal.derived if checkpoint.appraisal else {}
+    stored = checkpoint.current_appraisal.derived if checkpoint.current_appraisal else {}
     if stored and "chain" in selection.places:
         return {name: v[selection.places["chain"], selection.places["draw"]] for name, v in stored.items()}
     return job.derived(selection.points) if job else {}

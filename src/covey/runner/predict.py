@@ -2,11 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,21 +15,18 @@ from covey.assess.view import PosteriorView
 from covey.errors import InputError, Stopped
 from covey.job.job import Job, load_job
 from covey.parallel.communicator import Communicator
-from covey.parallel.ensemble import RankEnsemble
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Evaluator
 from covey.runner import continuing
 from covey.runner.forecast import Budget, Forecast, Outputs, forecast_of, total_budget
 from covey.runner.new_rows import find_experiment, read_inputs
 from covey.runner.parts import Part, divide
+from covey.runner.pools import shares
 from covey.runner.prediction import FEWEST_DRAWS, Calibration, Prediction, require_new_names, summarise
 from covey.runner.session import open_ensemble
-from covey.simulators.timing import TimedRuns
 
 if TYPE_CHECKING:
     import pandas
-
-    from covey.simulators.dask.pool import DaskPool
 
 DRAWS, CHEAP_DRAWS = 400, 4000
 VALUES, MOST_VALUES = 40_000_000, 500_000_000  # outputs held at once: by default, and at all
@@ -93,51 +88,6 @@ def _outputs_asked(request: Question) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-@dataclass
-class _Share:
-    """A pool's simulators from `first` on, as the pool of a job that has only those."""
-
-    pool: "DaskPool"
-    first: int
-
-    @property
-    def width(self) -> int:
-        return self.pool.width
-
-    @property
-    def backlog(self) -> int:
-        return self.pool.backlog
-
-    @backlog.setter
-    def backlog(self, tasks: int) -> None:
-        self.pool.backlog = tasks
-
-    def submit(self, simulator: int, batches: list[Matrix]) -> Future[TimedRuns]:
-        return self.pool.submit(self.first + simulator, batches)
-
-
-def _shares(jobs: Sequence[Job], world: Communicator, cleanup: ExitStack, client: Any) -> list[_Share | None]:
-    """One Dask cluster serves all the jobs, since each start may be a wait in a queue."""
-    job = jobs[0]
-    if world.rank or (client is None and not job.keys.dask):
-        return [None] * len(jobs)
-    from covey.simulators.dask.pool import DaskPool
-
-    pool = DaskPool(
-        [each for own in jobs for each in own.simulators], None, job.keys.dask, job.folder, client
-    )
-    cleanup.callback(pool.close)
-    return [
-        _Share(pool, first) for first in accumulate((len(each.simulators) for each in jobs[:-1]), initial=0)
-    ]
-
-
-def _ensemble(job: Job, world: Communicator, cleanup: ExitStack, share: _Share | None) -> RankEnsemble:
-    if share is None:
-        return open_ensemble(job, world, cleanup, dask=False)
-    return cleanup.enter_context(closing(RankEnsemble(job, world, share)))
-
-
 def prediction(result: Calibration, job: Job, world: Communicator, request: Question) -> Prediction:
     """Collective. The points are those of rank 0, should a running job have given the ranks other draws."""
     job = job.seeded(result.study.seed)
@@ -172,9 +122,9 @@ def prediction(result: Calibration, job: Job, world: Communicator, request: Ques
     with ExitStack() as cluster:
         if costly:
             with world.together():
-                old, *new = _shares([job, *(calls[i].alone for i in costly)], world, cluster, request.client)
+                old, *new = shares([job, *(calls[i].alone for i in costly)], world, cluster, request.client)
             with _other_advice(), ExitStack() as cleanup, world.together():
-                ensemble = _ensemble(job, world, cleanup, old)
+                ensemble = open_ensemble(job, world, cleanup, old)
                 ensemble.outages.good = result.checkpoint.probe
                 ensemble.once(
                     lambda run: continuing.require_same_outputs(
@@ -183,7 +133,7 @@ def prediction(result: Calibration, job: Job, world: Communicator, request: Ques
                 )
             for number, share in zip(costly, new, strict=True):
                 with ExitStack() as cleanup, world.together():
-                    ensemble = _ensemble(calls[number].alone, world, cleanup, share)
+                    ensemble = open_ensemble(calls[number].alone, world, cleanup, share)
                     ensemble.always_share = True
                     ensemble.once(partial(make, number))
     with world.together():

@@ -21,10 +21,11 @@ from covey.parallel.communicator import Communicator
 from covey.parallel.ensemble import RankEnsemble
 from covey.problem.pointwise import MOST_VALUES, pointwise
 from covey.problem.seams import BudgetError, Evaluator
-from covey.runner import continuing
+from covey.runner import appraisal, continuing
 from covey.runner.bookkeeping import may_try
 from covey.runner.checkpointer import Checkpointer, Found
 from covey.runner.methods import Methods, Update, is_due
+from covey.runner.pools import PoolShare, shares
 from covey.runner.rounding import rounding_doubts
 from covey.runner.starting import Start, checks_gaussians, how_to_reuse
 from covey.store.content import Checkpoint, Pointwise, Study
@@ -49,19 +50,12 @@ def open_ensemble(
     job: Job,
     world: Communicator,
     cleanup: ExitStack,
-    client: Any = None,
+    pool: PoolShare | None = None,
     failures: Path | None = None,
-    dask: bool = True,
 ) -> RankEnsemble:
     """With Dask, rank 0 drives it."""
     if not any(name in os.environ for name in THREAD_VARIABLES):
         cleanup.enter_context(threadpool_limits(1))
-    pool = None
-    if dask and world.rank == 0 and (client is not None or job.keys.dask):
-        from covey.simulators.dask.pool import DaskPool
-
-        pool = DaskPool(job.simulators, failures, job.keys.dask, job.folder, client)
-        cleanup.callback(pool.close)
     ensemble = RankEnsemble(job, world, pool, failures)
     cleanup.callback(ensemble.close)
     return ensemble
@@ -90,7 +84,9 @@ class Session:
             world.lead(lambda: continuing.seed_of(job, found.study if found else None))
         )
         self._failures = path.with_name(path.name + ".failures") if options.shared else None
-        self._ensemble = open_ensemble(job, world, cleanup, options.client, self._failures)
+        jobs = [job, job.held_out] if job.held_out else [job]
+        self._pools, self._cleanup = shares(jobs, world, cleanup, options.client, self._failures), cleanup
+        self._ensemble = open_ensemble(job, world, cleanup, self._pools[0], self._failures)
         self._ensemble.record = self._checkpointer.record
         self._start = Start(job, world, self._ensemble, options.output, options.same_model)
         self._others = self._start.read_others(options.reuse, self._found)
@@ -146,6 +142,7 @@ class Session:
         """Whether the file has all that the job asks for, or all that its cap allows."""
         groups = set(self._groups) - set(found.pointwise_groups) and self._pointwise_due(found.checkpoint)
         work = due or groups or self._others or self._checks_due(found.checkpoint)
+        work = work or appraisal.is_due(self._job, found.checkpoint)
         return found.status in ("finished", "untrusted") and not work
 
     def run(self) -> str:
@@ -217,10 +214,17 @@ class Session:
         for method in self._checks_due(methods.checkpoint):
             methods.check(method)
         extra = self._pointwise(study, methods) if extra is None else extra
+        appraisal.Appraiser(
+            self._job, self._world, methods.books, self._checkpointer.contents, self._for_held_out
+        ).run()
         rounding = self._world.lead(lambda: rounding_doubts(self._job, methods.checkpoint))
         methods.books.change(method="", rounding=rounding)
         methods.books.save()
         return extra
+
+    def _for_held_out(self, held: Job) -> RankEnsemble:
+        self._ensemble.close()
+        return open_ensemble(held, self._world, self._cleanup, self._pools[1], self._failures)
 
     def _pointwise(self, study: Study, methods: Methods) -> Pointwise:
         """The store has the outputs of the draws, but for vectorized models, which are run again."""

@@ -86,10 +86,13 @@ class Appraisal:
     """What only the job can compute from a posterior. Any work by a method makes it out of date."""
 
     asked: str  # a digest of what the job asked for
+    basis: str = ""  # the checkpoint's, when it was made
+    cap: int | None = None  # the job's `max_evaluations` then
     derived: dict[str, Array] = field(default_factory=dict)  # by name, (chain, draw) or (chain, draw, size)
-    derived_from: dict[str, dict[str, Array]] = field(default_factory=dict)  # each Gaussian's, (draw, ...)
-    held_out: tuple[HeldOut, ...] = ()
+    derived_from: dict[str, dict[str, Array]] = field(default_factory=dict)  # a Gaussian's mode, then draws
     densities: dict[str, Matrix] = field(default_factory=dict)  # a user's likelihood, by its term's number
+    held_out: tuple[HeldOut, ...] = ()
+    unfinished: Matrix | None = None  # the held-out members' outputs so far
     notes: tuple[str, ...] = ()
 
 
@@ -117,6 +120,16 @@ class Checkpoint:
     reused: dict[str, int] = field(default_factory=dict)  # runs taken from other results, by their digests
     appraisal: Appraisal | None = None
     rounding: tuple[str, ...] = ()  # doubts about templates whose formats are too coarse for the posterior
+
+    @property
+    def basis(self) -> str:
+        """Changes whenever the posterior may have."""
+        steps = {name: cursor.steps for name, cursor in self.cursors.items() if name in self.costs}
+        return repr((sorted(steps.items()), sorted(self.checks), self.samples.count, self.samples.discards))
+
+    @property
+    def current_appraisal(self) -> Appraisal | None:
+        return self.appraisal if self.appraisal and self.appraisal.basis == self.basis else None
 
     @property
     def evaluations(self) -> int:

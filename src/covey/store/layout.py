@@ -10,7 +10,7 @@ from covey.methods.laplace.analysis import analyse
 from covey.methods.mcmc.state import State
 from covey.methods.protocol import MethodState
 from covey.problem.arrays import Array, Matrix, Vector
-from covey.problem.noise import Term
+from covey.problem.likelihoods import Term
 from covey.problem.parameters import Parameters
 from covey.problem.seams import Status
 from covey.store.content import FORMAT_VERSION, Checkpoint, Cost, Pointwise, Study, Tables
@@ -52,6 +52,11 @@ def variable_name(experiment: str, column: str) -> str:
     return f"{experiment}.{column.replace('%', '%25').replace('/', '%2F')}"
 
 
+def unspaced(name: str) -> str:
+    """For netCDF's list of coordinates, which spaces divide."""
+    return "%20".join(name.split())
+
+
 def draw_variables(parameters: Parameters) -> dict[str, int | slice]:
     """The path of each variable that has a value for every draw, and its columns in a row of draws."""
     paths: dict[str, int | slice] = {}
@@ -79,22 +84,30 @@ def other_draws(checkpoint: Checkpoint) -> Array | None:
 
 
 def draw_groups(
-    parameters: Parameters, method: str, chains: int, count: int, draws: Array | None = None
+    parameters: Parameters, checkpoint: Checkpoint, chains: int, count: int, draws: Array | None = None
 ) -> dict[str, Group]:
     """From (parameter + 1, chain, draw), or with Space for the draws."""
     coords = {"chain": np.arange(chains), "draw": np.arange(count)}
     groups = {"posterior": Group(coords=dict(coords)), "sample_stats": Group(coords=dict(coords))}
-    groups["posterior"].attrs["method"] = method
+    groups["posterior"].attrs["method"] = drawn_by(checkpoint)
     units = [*(block.unit for block in parameters.blocks), ""]
+    members = {block.name: block.members for block in parameters.blocks}
     for (path, columns), unit in zip(draw_variables(parameters).items(), units, strict=True):
         group, name = path.split("/")
         dims, shape = ("chain", "draw"), (chains, count)
         if isinstance(columns, slice):
             size = columns.stop - columns.start
-            groups[group].coords[f"{name}_dim_0"] = np.arange(size)
+            groups[group].coords[f"{name}_dim_0"] = (
+                np.array(members[name]) if members[name] else np.arange(size)
+            )
             dims, shape = (*dims, f"{name}_dim_0"), (*shape, size)  # type: ignore[assignment]
         data = Space(shape) if draws is None else np.moveaxis(draws[columns], (-2, -1), (0, 1))
         groups[group].variables[name] = Variable(dims, data, {"units": unit} if unit else {})
+    for name, values in checkpoint.current_appraisal.derived.items() if checkpoint.current_appraisal else ():
+        groups["posterior"].coords |= {f"{name}_dim_0": np.arange(size) for size in values.shape[2:]}
+        groups["posterior"].variables[name] = Variable(
+            ("chain", "draw", f"{name}_dim_0")[: values.ndim], values
+        )
     return groups
 
 
@@ -102,6 +115,15 @@ def _observed(group: Group, term: Term, data: Array, leading: tuple[str, ...] = 
     name = variable_name(term.experiment, term.column)
     group.coords[f"row_of_{name}"] = term.rows
     group.variables[name] = Variable((*leading, f"row_of_{name}"), data)
+
+
+def _as_one(group: Group, arrays: list[Array]) -> None:
+    """ArviZ wants a single variable. Those of the columns keep their names, as its coordinates."""
+    group.variables = {unspaced(name): variable for name, variable in group.variables.items()}
+    group.attrs["coordinates"] = " ".join(group.variables)
+    together = np.concatenate(arrays, axis=-1)
+    group.coords["observation"] = np.arange(together.shape[-1])
+    group.variables["all"] = Variable(("chain", "draw", "observation"), together)
 
 
 def data_groups(study: Study, tables: Tables, pointwise: Pointwise) -> dict[str, Group]:
@@ -113,6 +135,8 @@ def data_groups(study: Study, tables: Tables, pointwise: Pointwise) -> dict[str,
         groups[name].coords |= {"chain": np.arange(arrays[0].shape[0]), "draw": np.arange(arrays[0].shape[1])}
         for term, array in zip(study.terms, arrays, strict=True):
             _observed(groups[name], term, array, ("chain", "draw"))
+    if len(study.terms) > 1 and (arrays := pointwise.get("log_likelihood", [])):
+        _as_one(groups["log_likelihood"], arrays)
     for experiment, columns in tables.items():
         for column, values in columns.items():
             if (experiment, column) not in observed:

@@ -23,7 +23,7 @@ from covey.problem.arrays import Array, Matrix
 from covey.store.codec import decode
 from covey.store.content import FORMAT_VERSION, Checkpoint, Commit, Contents, Header, Pointwise
 from covey.store.frames import FRAME, DamagedError, StoredRuns, body_at
-from covey.store.layout import POINTWISE_GROUPS, draw_variables, other_draws, variable_name
+from covey.store.layout import POINTWISE_GROUPS, draw_variables, other_draws, unspaced, variable_name
 from covey.store.migration import read_format_1
 
 COUNTER = struct.Struct("<II")  # the number of the last commit, twice
@@ -160,7 +160,13 @@ class Reader:
 
     def pointwise(self) -> Pointwise:
         names = [variable_name(term.experiment, term.column) for term in self.study.terms]
-        return {group: [self._array(f"{group}/{name}") for name in names] for group in self.pointwise_groups}
+        return {
+            group: [
+                self._array(f"{group}/{name if name in self._file[group] else unspaced(name)}")
+                for name in names
+            ]
+            for group in self.pointwise_groups
+        }
 
     def _check_arrays(self, but: Pointwise) -> None:
         """Those that only other programs read."""

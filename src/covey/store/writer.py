@@ -201,11 +201,9 @@ class Writer:
             )
         elif (other := layout.other_draws(checkpoint)) is not None:
             room = replace(room, chains=chains, draws=count)  # MCMC's stay where they are while it runs
-            groups |= layout.draw_groups(
-                parameters, layout.drawn_by(checkpoint), other.shape[1], other.shape[2], other
-            )
+            groups |= layout.draw_groups(parameters, checkpoint, other.shape[1], other.shape[2], other)
         elif count:
-            groups |= layout.draw_groups(parameters, "mcmc", chains, count)
+            groups |= layout.draw_groups(parameters, checkpoint, chains, count)
         if old and count and not live:
             slabs = (slab[:, :-1] for chain in range(chains) for _, slab in old.slabs(chain))
             covariance = reduce(add, map(Moments.of, slabs)).covariance
