@@ -95,7 +95,7 @@ def _runs(job: Job, experiment: Experiment, table: Table) -> Iterator[tuple[Vect
     if names := _numbered(experiment, table):
         series = _series(experiment, table, names[0])
         if series.keys() & experiment.conditions:  # they say which row is which
-            for point, row in zip(points, rows, strict=True):
+            for point, row in zip(points, rows.tolist(), strict=True):
                 own = {name: values[row] for name, values in series.items()}
                 yield point, lost if failed[row] else _paired(experiment, simulator, own, table.place(row))
         else:

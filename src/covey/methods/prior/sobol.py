@@ -43,7 +43,7 @@ def _indices(process: GaussianProcess, loadings: Matrix, a: Matrix, b: Matrix) -
     for varied in np.eye(a.shape[1], dtype=bool):
         change = mean(np.where(varied, b, a)) - at_a
         found.append([by_output(at_b - centre, change), by_output(change, change) / 2])
-    return np.asarray(np.moveaxis(found, 0, -1) / by_output(both - centre, both - centre)[:, None])
+    return np.asarray(np.moveaxis(np.array(found), 0, -1) / by_output(both - centre, both - centre)[:, None])
 
 
 def sobol_indices(inputs: Matrix, outputs: Matrix, a: Matrix, b: Matrix) -> SobolIndices:
