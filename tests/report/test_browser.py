@@ -114,7 +114,7 @@ def test_a_click_saves_a_clean_figure(browser, pages, tmp_path):
     browser.click("#fits .save")
     wait_for((tmp_path / "fits.svg").exists, 60)
     labels = [each.text for each in ElementTree.parse(tmp_path / "fits.svg").iterfind(".//{*}text")]
-    assert labels.count("x") == 6 and "90% credible" in labels
+    assert labels.count("x (mm)") == 6 and "90% credible" in labels
     assert any(fit.flags for fit in kinds.result("long names").fits)
     assert not {"outlier", "near the start"} & set(labels)
     browser.open(tmp_path / "fits.svg")

@@ -17,16 +17,17 @@ from covey.report.figures import KINDS, Figures, available, encoded
 from covey.report.page import page
 
 pytestmark = pytest.mark.filterwarnings("error")
+USUAL = set(KINDS) - {"holdout", "sensitivity"}
 OF_CHAINS = {"traces", "convergence"}
 OF_PAIRS = {"pairs", "correlations", "eigenvalues", "eigenvectors"}
 FIGURES = {
-    "one parameter": set(KINDS) - OF_PAIRS,
-    "one row": set(KINDS) - OF_PAIRS,
-    "stuck": set(KINDS),
+    "one parameter": USUAL - OF_PAIRS,
+    "one row": USUAL - OF_PAIRS,
+    "stuck": USUAL,
     "starting": set(),
     "warming up": OF_CHAINS,
-    "one draw": set(KINDS) - {"informed", "fits"},
-} | dict.fromkeys(["columns", "no variance", "long", "many experiments"], set(KINDS) - OF_CHAINS)
+    "one draw": USUAL - {"informed", "fits"},
+} | dict.fromkeys(["columns", "no variance", "long", "many experiments"], USUAL - OF_CHAINS)
 
 
 class Parsed(HTMLParser):

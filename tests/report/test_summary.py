@@ -124,7 +124,7 @@ def test_curves_that_disagree_are_too_narrow_by_what_their_scatter_shows_and_the
     assert not re.search("too large|wider", result.details()) and tones(result)["data"] != "good"
     after = mended(path, result)
     assert not any(fit.flags for fit in after.fits)
-    assert after.covariances["vbayes"][0, 0] ** 0.5 == pytest.approx(right, rel=0.4)
+    assert after.summary().vbayes_sd["a"] == pytest.approx(right, rel=0.4)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from covey.assess.residuals import movable, outlier, pattern, pull, serial, squa
 from covey.assess.view import PosteriorView
 from covey.problem.arrays import Indices, Matrix
 from covey.problem.likelihoods import ByMember, Discrepancy, Term
+from covey.problem.posterior import Problem
 
 LEVEL = 0.02  # for a whole job, before the median over draws makes it stricter
 TESTS = ("pull", "pattern", "outlier", "noise")
@@ -51,12 +52,16 @@ def discrepancy_column(term: Term) -> str | None:
     return first.along_column if isinstance(first, Discrepancy) else None
 
 
+def input_columns(problem: Problem, term: Term, table: Mapping[str, Any]) -> dict[str, Any]:
+    observed = {each.column for each in problem.terms if each.experiment == term.experiment}
+    return {name: values for name, values in table.items() if name not in observed}
+
+
 def inputs_of(
     view: PosteriorView, term: Term, table: Mapping[str, Any], wanted: Sequence[str]
 ) -> list[Abscissa]:
     """A term's likely abscissas, among its table's columns."""
-    observed = {each.column for each in view.problem.terms if each.experiment == term.experiment}
-    columns = {name: values for name, values in table.items() if name not in observed}
+    columns = input_columns(view.problem, term, table)
     fit, wanted = view.mean_outputs(term), [*wanted, *filter(None, [discrepancy_column(term)])]
     with np.errstate(all="ignore"):
         noise = term.spread(view.centre, fit) if term.generative else np.ones(len(fit))

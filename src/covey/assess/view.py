@@ -20,6 +20,10 @@ LINEARISED_DRAWS = 400
 LEAST_INSIDE = 0.002  # the share of a Gaussian that must lie inside the bounds to draw from it
 
 
+def whose_draws(method: str) -> str:
+    return "the MCMC draws" if method == "mcmc" else f"the {method}'s approximate draws"
+
+
 def spaced(total: int, most: int) -> Indices:
     """Up to `most` evenly spaced indices, from the first to the last."""
     return np.linspace(0, total - 1, min(total, most)).round().astype(np.intp)
@@ -39,7 +43,7 @@ class PosteriorView:
 
     @property
     def source(self) -> str:
-        return f"the {METHODS[self.method]} {'Gaussian' if self.chains is None else 'draws'}"
+        return f"the {METHODS[self.method]} Gaussian" if self.chains is None else whose_draws(self.method)
 
     @property
     def normal(self) -> Gaussian:

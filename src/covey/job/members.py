@@ -178,6 +178,35 @@ def undivided(table: Table) -> Dataset:
     return Dataset(table, (Member("", np.arange(table.rows), table),))
 
 
+def _labelled(dataset: Dataset, keys: ExperimentKeys, place: str) -> Dataset:
+    """With the units of its files and of the job, which has the last word."""
+    table, stated = dataset.table, dict[str, tuple[str, str]]()
+    for part in table.parts if isinstance(table, Joined) else [table]:
+        for column, unit in part.units.items():
+            first, file = stated.setdefault(column, (unit, part.name))
+            if first != unit and column not in keys.units:
+                raise InputError(
+                    f'{place}.each: "{column}" is in {first} in {file}, but in {unit} in {part.name}, and '
+                    'nothing is converted. If these are the same unit, give it under "units".'
+                )
+    for column in (column for column in keys.units if column not in table.names):
+        with at(f"{place}.units"):
+            table.column(column)
+    if keys.plot_against is not None:
+        with at(f"{place}.plot_against"):
+            if keys.plot_against in keys.observe:
+                raise InputError(f'"{keys.plot_against}" is observed. Name an input.')
+            used = np.any([~np.isnan(table.numbers(column)) for column in keys.observe], axis=0)
+            for row in np.flatnonzero(used & ~np.isfinite(table.numbers(keys.plot_against))):
+                raise InputError(
+                    f'{table.place(int(row))}, column "{keys.plot_against}": must be a finite number.'
+                )
+    units = {column: unit for column, (unit, _) in stated.items()} | keys.units
+    return replace(
+        dataset, table=replace(table, units={column: unit for column, unit in units.items() if unit})
+    )
+
+
 def read_dataset(keys: ExperimentKeys, folder: Path, name: str, place: str) -> Dataset:
     if keys.each is not None:
         for key in sorted(keys.model_fields_set & {"data", "group"}):
@@ -193,5 +222,6 @@ def read_dataset(keys: ExperimentKeys, folder: Path, name: str, place: str) -> D
             table = _read(keys.data, folder, f'the data of "{name}"', keys.columns)
         with at(f"{place}.group"):
             dataset = undivided(table) if keys.group is None else grouped(table, keys.group)
+    dataset = _labelled(dataset, keys, place)
     with at(f"{place}.holdout"):
         return _hold_out(dataset, keys.holdout) if keys.holdout else dataset

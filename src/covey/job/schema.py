@@ -41,6 +41,8 @@ class ExperimentKeys(SimulatorKeys):
     each: Any = None
     holdout: list[str | int] = Field(default_factory=list)
     columns: dict[str, str] | list[str] | None = None
+    units: dict[str, str] = Field(default_factory=dict)
+    plot_against: str | None = None
     simulator: str | None = None
     observe: dict[str, NoiseKeys]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from math import hypot, isfinite, log, nan, pi
+from math import isfinite
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,9 +15,8 @@ from covey.assess.view import PosteriorView
 from covey.errors import InputError, listing
 from covey.problem.arrays import Indices
 from covey.problem.likelihoods import Term
-from covey.problem.matrices import definite
-from covey.problem.seams import stream
 from covey.report.data import ResultData
+from covey.report.evidence import log_evidence
 from covey.report.result import load_result
 from covey.report.words import table
 
@@ -27,33 +26,6 @@ if TYPE_CHECKING:
 Source = ResultData | str | PathLike[str]
 Unit = Literal["member", "row"]
 MOST_DRAWS = 4000
-LAPLACE_ERROR = {"good": 0.3, "": 1.0}  # allowed for a Gaussian's evidence, by the verdict of its check
-
-
-def _laplace(result: ResultData, view: PosteriorView) -> tuple[float, float]:
-    """The Gaussian's volume, as far as it lies where the prior is not zero."""
-    gaussian, check = view.normal, result.checkpoint.checks.get(view.method)
-    error = LAPLACE_ERROR.get(check.verdict if check else "")
-    if error is None or gaussian.doubts or not definite(gaussian.covariance):
-        return nan, nan
-    root = np.linalg.cholesky(gaussian.covariance)
-    points = gaussian.mode + stream(0, "evidence").standard_normal((2000, len(root))) @ root.T
-    inside = np.isfinite(result.problem.parameters.log_prior(points)).mean()
-    volume = float(np.log(root.diagonal()).sum()) + len(root) / 2 * log(2 * pi)
-    return (gaussian.lp + volume + log(inside), error) if inside > 0.9 else (nan, nan)
-
-
-def _evidence(result: ResultData, view: PosteriorView) -> tuple[float, float, str]:
-    """Its logarithm, that one's error, and where it came from or why there is none."""
-    parameters, checkpoint = result.problem.parameters, result.checkpoint
-    if parameters.endless.any():
-        return nan, nan, f'none, as "{parameters.labels[parameters.endless.argmax()]}" has a flat prior'
-    for name, state in (("mcmc", checkpoint.mcmc), *checkpoint.states.items()):
-        if state and state.done and not state.doubts and isfinite(state.log_evidence):
-            return state.log_evidence, hypot(state.log_evidence_error, parameters.log_mass_error), name
-    if view.chains is None and isfinite((found := _laplace(result, view))[0]):
-        return found[0], hypot(found[1], parameters.log_mass_error), view.method
-    return nan, nan, "none, as no method that gives one has a trusted answer"
 
 
 def _paired(results: Mapping[str, ResultData]) -> dict[str, list[int]]:
@@ -263,7 +235,7 @@ def compare(results: Mapping[str, Source] | Iterable[Source], by: Unit | None = 
                 scores, k = left_out.by_member(draws, [clusters[i] for i in np.argsort(order)], count)
             else:
                 scores, k = np.hstack([left_out.by_row(draws, number) for number in order])
-        evidence, error, sources[name] = _evidence(result, view)
+        evidence, error, sources[name] = log_evidence(result, view)
         entries.append(Entry(name, evidence, error, scores, k))
     units = np.arange(count) if by == "member" else np.concatenate(clusters)
     weighed = all(isfinite(entry.log_evidence) for entry in entries)

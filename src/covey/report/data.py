@@ -14,8 +14,8 @@ from covey.assess.bounds import Pile, piles
 from covey.assess.fit import NARROWING, FitCheck, check_fits, inputs_of
 from covey.assess.holdout import HeldOut
 from covey.assess.informed import CONFLICT, Informed, informed
-from covey.assess.modes import Mode, find_modes
-from covey.assess.view import METHODS, PosteriorView
+from covey.assess.modes import Mode, assign, find_modes
+from covey.assess.view import PosteriorView, whose_draws
 from covey.job.own_files import named_in
 from covey.methods.mcmc.diagnostics import Diagnostics, diagnose, tabulate
 from covey.methods.mcmc.pooling import Moments
@@ -84,12 +84,16 @@ class ResultData:
         return self.checkpoint.states.get(self.drawn_by)
 
     @property
+    def emulated(self) -> bool:
+        return self._answer is not None
+
+    @property
     def mixed(self) -> bool:
-        return bool(self.diagnostics and self.diagnostics.worst_rhat < layout.MIXED)
+        return self.emulated or bool(self.diagnostics and self.diagnostics.worst_rhat < layout.MIXED)
 
     @property
     def draws_source(self) -> str:
-        return f"the {METHODS[self.drawn_by]} draws" + ", which have not mixed" * (not self.mixed)
+        return whose_draws(self.drawn_by) + ", which have not mixed" * (not self.mixed)
 
     @property
     def source(self) -> str:
@@ -188,6 +192,26 @@ class ResultData:
                 own |= described if not self.derived and self.view and self.view.method == method else {}
                 own |= {f"{method}_mode": float(draws[0]), f"{method}_sd": described["sd"]}
         return found
+
+    @cached_property
+    def derived_estimates(self) -> dict[str, dict[str, float]]:
+        """As those, but all from `view`, which is a Gaussian beside draws that have not mixed."""
+        if self.view is None or self.view.chains is not None:
+            return self.derived_statistics
+        method = self.view.method
+        each = _by_label(self._appraisal.derived_from.get(method, {}), 1)
+        return {label: _described(draws[1:]) | {f"{method}_mode": float(draws[0])} for label, draws in each}
+
+    @cached_property
+    def derived_by_mode(self) -> list[dict[str, dict[str, float]]]:
+        if not (self.modes and self.derived):
+            return [{} for _ in self.modes]
+        points = self.chains.reshape(len(self.parameters), -1).T
+        labels = assign([mode.cuts for mode in self.modes], points)
+        return [
+            {label: _described(draws.ravel()[labels == index]) for label, draws in _by_label(self.derived, 2)}
+            for index in range(len(self.modes))
+        ]
 
     @property
     def holdout(self) -> list[HeldOut]:

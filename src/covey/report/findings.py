@@ -6,17 +6,30 @@ from math import isfinite
 import numpy as np
 
 from covey.assess.informed import Combination, Informed
-from covey.errors import listing
 from covey.report.data import ResultData
 from covey.report.words import Rows, number, rough, share
 
-MOST_NAMES = 8
+MOST_NAMES, MOST_ELEMENTS = 8, 3
 MOST_TERMS = 6
 MOST_PILES = 3
 
 
 def _names(labels: Sequence[str], indices: Iterable[int]) -> str:
-    return listing((labels[i] for i in sorted(indices)), MOST_NAMES)
+    """Many elements of one vector are counted, not listed."""
+    vectors: dict[str, list[str]] = {}
+    for index in sorted(indices):
+        vectors.setdefault(labels[index].partition("[")[0], []).append(labels[index])
+    parts = []
+    for name, own in vectors.items():
+        whole = "all " * (len(own) == sum(label.startswith(f"{name}[") for label in labels))
+        parts += (
+            [f'{whole}{len(own)} elements of "{name}"']
+            if len(own) > MOST_ELEMENTS
+            else [f'"{n}"' for n in own]
+        )
+    if len(parts) > MOST_NAMES:
+        parts[MOST_NAMES:] = [f"{len(parts) - MOST_NAMES} more"]
+    return _prose(parts) if parts else "none"
 
 
 def _prose(parts: Sequence[str]) -> str:
@@ -60,8 +73,7 @@ def _measured(result: ResultData, found: Informed) -> Iterator[str]:
     groups = _groups(each for each in found.combinations if len(each.members) > 1)
     combined = set[int]().union(*(members for members, _ in groups))
     alone = {each.leader for each in found.combinations if len(each.members) == 1} & narrowed
-    listed = _names(labels, alone)
-    parts = [f"{len(alone)} parameters ({listed})" if len(alone) > MOST_NAMES else listed] if alone else []
+    parts = [_names(labels, alone)] if alone else []
     for members, count in groups[:MOST_TERMS]:
         parts.append(
             f"{'one combination' if count == 1 else f'{count} combinations'} of {_names(labels, members)}"

@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
+from math import log
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from covey.report.words import Rows, formatted, number, rough, span
 
 MOST_NAMES = 3
 MATTERS = 1.25  # a smaller ratio of widths is within the error of its estimate
+UNDER = "\nand under [parameters]"
 WORDS = {"pull": "pulls against the rest", "pattern": "misfit"}
 
 
@@ -88,7 +90,10 @@ def _causes(result: ResultData) -> Iterator[str]:
     outlying = _flagged(result, "outlier")
     for fit in outlying[:MOST_NAMES]:
         distance = f"{abs(fit.worst):,.1f} noise sds from the fit"
-        yield f"In {_names(result, [fit])}, row {fit.worst_row + 1:,} is {distance}."
+        term = _term(result, fit)
+        at = np.searchsorted(term.rows, fit.worst_row)
+        member = "" if term.members is None else f' (of "{term.member_names[int(term.members[at])]}")'
+        yield f"In {_names(result, [fit])}, row {fit.worst_row + 1:,}{member} is {distance}."
     if others := outlying[MOST_NAMES:]:
         yield f"There is also an outlier in {_names(result, others)}."
     if found := _flagged(result, "noise too large"):
@@ -150,11 +155,19 @@ def _new_parameter(result: ResultData, name: str, prior: dict[str, Any]) -> tupl
     taken = {*result.problem.parameters.spans, *result.study.fixed}
     taken = taken.union(*result.study.columns.values())
     name = next(new for n in range(len(taken) + 1) if (new := f"{name}_{n + 1}" if n else name) not in taken)
-    return name, f"\nand under [parameters]\n  {name} = {_toml(prior)}"
+    return name, f"\n  {name} = {_toml(prior)}"
 
 
 def _term(result: ResultData, fit: FitCheck) -> Term:
     return result.problem.terms[result.fits.index(fit)]
+
+
+def _rms_error(result: ResultData, fits: Sequence[FitCheck]) -> float:
+    """On the scale on which data and model are compared."""
+    view, terms = result.view, [_term(result, fit) for fit in fits]
+    assert view
+    errors = np.concatenate([term.differences(view.centre, view.mean_outputs(term)) for term in terms])
+    return float(np.sqrt(np.mean(errors**2)))
 
 
 def _for_correlated_errors(result: ResultData, faulty: list[FitCheck]) -> str:
@@ -164,12 +177,18 @@ def _for_correlated_errors(result: ResultData, faulty: list[FitCheck]) -> str:
     if only_pull and len(result.fits) == 1:
         return "Check the priors, their bounds and the data's units."
     if discrepancy_column(term):
+        stated = _observe(result, first).get("discrepancy", {})
+        if stated and stated.get("kernel", "exponential") == "exponential" and first.correlation > 0:
+            smoother = {"discrepancy": stated | {"kernel": "matern32"}}
+            return f"Improve the model, or try a smoother discrepancy: {_edit(result, [first], smoother)}"
         return "The discrepancy does not describe these errors. Try another kernel, or improve the model."
     if first.along is None or first.count < 4:
-        assert result.view
-        size = float(f"{2 * np.median(abs(term.observed - result.view.mean_outputs(term))):.1g}")
-        name, prior = _new_parameter(result, "offset", {"prior": "normal", "mean": 0, "sd": size})
-        return f"Improve the model, or allow for a bias: {_edit(result, [first], {'offset': name})}{prior}"
+        size = 2 * _rms_error(result, [first]) * (np.median(term.observed) if term.log_scale else 1)
+        name, prior = _new_parameter(
+            result, "offset", {"prior": "normal", "mean": 0, "sd": float(f"{size:.1g}")}
+        )
+        edit = _edit(result, [first], {"offset": name})
+        return f"Improve the model, or allow for a bias: {edit}{UNDER}{prior}"
     # Experiments that disagree are all in doubt, and so are those that share a noise level with a misfit.
     sharing = [
         fit
@@ -178,12 +197,20 @@ def _for_correlated_errors(result: ResultData, faulty: list[FitCheck]) -> str:
         and fit.column == first.column
         and (only_pull or set(other.sizes) & set(term.sizes))
     ]
-    edit = _edit(result, faulty + sharing, {"discrepancy": {"along": first.along}})
+    alike = [fit for fit in faulty if fit.column == first.column and fit.along == first.along] + sharing
+    discrepancy, priors = {"along": first.along}, ""
+    if alike[1:]:  # each alone could not tell the size of its discrepancy
+        scales = {"sd": _rms_error(result, alike), "length": float(np.ptp(along.values))}
+        for key, scale in scales.items():
+            prior = {"prior": "lognormal", "mu": round(log(scale), 1), "sigma": 1.5}
+            discrepancy[key], line = _new_parameter(result, f"discrepancy_{key}", prior)
+            priors += line
+    edit = _edit(result, alike, {"discrepancy": discrepancy})
     if not term.normal:
         edit += '\nwithout "df"'
     if len(along.by) == 1:
         edit += f"\nand, as the table holds several curves,\n  group = {_toml(along.by[0])}"
-    return f"Improve the model, or allow for its error: {edit}"
+    return f"Improve the model, or allow for its error: {edit}{UNDER * bool(priors)}{priors}"
 
 
 def remedies(result: ResultData) -> Iterator[str]:
@@ -194,13 +221,13 @@ def remedies(result: ResultData) -> Iterator[str]:
         yield _for_correlated_errors(result, faulty)
     elif wrong := _flagged(result, "noise too small") or _flagged(result, "noise too large"):
         name, prior = _new_parameter(result, "noise_factor", {"prior": "lognormal", "mu": 0, "sigma": 1})
-        edit = _edit(result, wrong[:1], {"factor": name}) + prior
+        edit = _edit(result, wrong[:1], {"factor": name}) + UNDER + prior
         others = f"\nGive {_names(result, wrong[1:])} {'one each' if wrong[2:] else 'another'}." * bool(
             wrong[1:]
         )
         yield f"If the noise level is not known, infer it: {edit}{others}"
     if outlying := _flagged(result, "outlier"):
-        term, check = _term(result, outlying[0]), f"Check {'those rows' if outlying[1:] else 'that row'}"
+        term, check = _term(result, outlying[0]), f"Check the outlying {'rows' if outlying[1:] else 'row'}"
         free = term.normal and not discrepancy_column(term)
         yield f"{check}, or allow for outliers: {_edit(result, outlying, {'df': 4})}" if free else f"{check}."
 

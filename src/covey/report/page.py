@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from covey.job.secrets import without_secrets
-from covey.report import findings, misfit, progress, tables
+from covey.report import ensemble, findings, held_out, misfit, progress, tables
 from covey.report.data import ResultData
+from covey.report.evidence import evidence_line
 from covey.report.files import require_writable, write_whole
 from covey.report.verdict import answers, next_steps
 from covey.report.words import Rows
@@ -57,6 +58,9 @@ def page(figures: "Figures") -> str:
         sheets=sheets,
         findings=findings,
         misfit=misfit,
+        held_out=held_out,
+        ensemble=ensemble,
+        evidence=evidence_line(result),
         progress=progress,
         tables=tables,
         provenance=_provenance(result),

@@ -8,7 +8,7 @@ from covey.assess.view import METHODS
 from covey.methods.laplace.gaussian import Gaussian
 from covey.problem.seams import Status
 from covey.report.data import ResultData
-from covey.report.words import Rows, duration
+from covey.report.words import Rows, counted, duration
 
 KINDS = {
     Status.NAN: "gave NaN or infinity",
@@ -25,21 +25,42 @@ def phase(result: ResultData) -> str:
         return "done"
     if checkpoint.method == "mcmc" and checkpoint.mcmc:
         return checkpoint.mcmc.phase
-    return checkpoint.method or "starting"
+    state = checkpoint.states.get(checkpoint.method)
+    return f"{checkpoint.method}, {state.phase}" if state and state.phase else checkpoint.method or "starting"
 
 
 def status_line(result: ResultData) -> str:
     if result.status in ("finished", "untrusted"):
         return f"Status: {result.status}"
-    state = result.checkpoint.mcmc
+    state = result.checkpoint.states.get(result.checkpoint.method) or result.checkpoint.mcmc
     progress = f", about {state.progress:.0%} done" if state and 0 < state.progress < 1 else ""
     killed = " (or killed)" if result.status == "running" else ""
     return f"Status: {result.status}{killed}. Phase: {phase(result)}{progress}. `covey run` continues it."
 
 
 def runs_line(result: ResultData) -> str:
-    checks = result.checkpoint.check_evaluations
-    return f"Model runs: {result.total_runs:,}" + f", of which checks made {checks:,}" * bool(checks) + "."
+    checkpoint = result.checkpoint
+    checks, reused = checkpoint.check_evaluations, sum(checkpoint.reused.values())
+    line = f"Model runs: {result.total_runs:,}" + f", of which checks made {checks:,}" * bool(checks) + "."
+    line += f" Reused besides: {reused:,}." * bool(reused)
+    line += f" The cap is {checkpoint.cap:,}." if checkpoint.cap else ""
+    dropped = result.contents.runs.dropped
+    return line + f" The store of runs was full, and {dropped:,} were not kept." * bool(dropped)
+
+
+def drawing_lines(result: ResultData) -> Iterator[str]:
+    """Whose the draws are, and how many."""
+    state, kept = result.checkpoint.mcmc, result.checkpoint.samples.count
+    if result.emulated:
+        unmixed = ", as the chains have not mixed" * bool(state)
+        yield f"The draws are from an emulator of the model{unmixed}."
+    elif state and not kept:
+        yield "No draws have been kept."
+    elif state:
+        line = f"{counted(len(state.starts), 'chain')} of {counted(kept, 'draw')}"
+        if (found := result.diagnostics) and np.isfinite(found.worst_rhat):
+            line += f"; worst R-hat {found.worst_rhat:.3f}, least ESS {found.least_ess:,.0f}"
+        yield f"{line}."
 
 
 def cost_rows(result: ResultData) -> Rows:
@@ -61,7 +82,7 @@ def failure_lines(result: ResultData) -> Iterator[str]:
                 f"{account.counts[kind]:,} {words}" for kind, words in KINDS.items() if account.counts[kind]
             )
             count = f"{account.failed:,} of {account.evaluations:,}"
-            yield f"{METHODS[name]}: {count} runs failed, and were rejected: {kinds}."
+            yield f"{METHODS.get(name, name)}: {count} runs failed, and were rejected: {kinds}."
             for failure in {failure.status: failure for failure in account.failures}.values():
                 yield f"  At {result.problem.parameters.describe(failure.point)}: {failure.message}"
             if name == "mcmc" and checkpoint.cut:
@@ -88,6 +109,7 @@ def search_lines(result: ResultData) -> Iterator[str]:
 
 def chain_lines(result: ResultData) -> Iterator[str]:
     if state := result.checkpoint.mcmc:
-        line = f"MCMC: {state.sampler}, {len(state.starts)} chains of {result.count:,} kept draws"
+        kept = result.checkpoint.samples.count
+        line = f"MCMC: {state.sampler}, {len(state.starts)} chains of {kept:,} kept draws"
         yield line + (f", acceptance {state.acceptance:.0%}." if np.isfinite(state.acceptance) else ".")
         yield from (f"  {note}" for note in state.notes)

@@ -6,8 +6,9 @@ from textwrap import indent
 import numpy as np
 
 from covey.assess.view import METHODS
-from covey.report import findings, misfit, progress, tables, verdict
+from covey.report import ensemble, findings, held_out, misfit, progress, tables, verdict
 from covey.report.data import ResultData
+from covey.report.evidence import evidence_line
 from covey.report.tables import MOST_IN_MATRIX
 from covey.report.words import Rows, table
 
@@ -17,6 +18,14 @@ THE_REST = "`covey summary --details` has the rest, and `covey report` draws it.
 
 def _titled(heading: str, rows: Rows, left: int = 1) -> str:
     return f"{heading}:\n{table(rows, left)}"
+
+
+def _shortened(heading: str, rows: Rows, most: int) -> str:
+    """The elements of vectors are the first to go."""
+    if len(rows) <= most + 2:
+        return _titled(heading, rows)
+    kept = sorted(sorted(range(len(rows)), key=lambda row: "[" in rows[row][0])[: most + 1])
+    return f"{_titled(heading, [rows[row] for row in kept])}\nand {len(rows) - len(kept):,} more"
 
 
 def _answers(result: ResultData, details: bool) -> Iterator[str]:
@@ -30,20 +39,23 @@ def _estimates(result: ResultData, details: bool) -> Iterator[str]:
     found = list(tables.estimate_tables(result).items())
     shown = found if details else found[:MOST_TABLES]
     for heading, rows in shown:
-        most = (
-            len(rows) if details or len(rows) <= MOST_ROWS // len(shown) + 2 else MOST_ROWS // len(shown) + 1
-        )
-        yield _titled(heading, rows[:most]) + f"\nand {len(rows) - most:,} more" * (most < len(rows))
+        yield _titled(heading, rows) if details else _shortened(heading, rows, MOST_ROWS // len(shown))
+
+
+def _sensitivity(result: ResultData, details: bool) -> Iterator[str]:
+    if (rows := ensemble.sensitivity_rows(result))[1:]:
+        yield _shortened(ensemble.HEADING, rows, len(rows) if details else MOST_ROWS)
 
 
 def _computation(result: ResultData) -> Iterator[str]:
     if result.statistics:
         yield _titled(f"All of {result.draws_source}", tables.draw_rows(result))
-    if result.diagnostics:
+    if result.diagnostics and not result.emulated:
         yield _titled("Diagnostics of the MCMC draws", tables.diagnostic_rows(result))
     if result.covariances:
         yield _titled("Each method's estimates", tables.comparison_rows(result))
     yield "\n".join([*progress.search_lines(result), *progress.chain_lines(result)])
+    yield evidence_line(result)
     yield table(progress.cost_rows(result))
 
 
@@ -54,6 +66,8 @@ def _assessment(result: ResultData) -> Iterator[str]:
         if len(combinations) > MOST_IN_MATRIX + 1:
             yield "The other combinations are in `covey summary --json` and `covey report`."
     yield _titled(f"The fit, by {result.source}", misfit.fit_rows(result), 3)
+    if result.holdout:
+        yield _titled(f"Predictions, by {result.source}", held_out.member_rows(result), 2)
 
 
 def _covariances(result: ResultData) -> Iterator[str]:
@@ -80,6 +94,8 @@ def _sections(result: ResultData, details: bool) -> Iterator[str]:
     )
     yield "\n".join(_answers(result, details))
     yield from _estimates(result, details)
+    if details or not result.view:
+        yield from _sensitivity(result, details)
     steps = [indent(step, "  ") for step in verdict.next_steps(result)]
     yield "\n".join(["Next:"] * bool(steps) + steps + [THE_REST] * (not details))
     if details:

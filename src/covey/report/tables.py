@@ -1,6 +1,7 @@
 """The tables of estimates, diagnostics and covariances, as rows of text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -45,26 +46,44 @@ def _narrowness(result: ResultData) -> list[list[str]]:
     ]
 
 
+def _derived_rows(statistics: Mapping[str, Mapping[str, float]], centre: str, width: int) -> Rows:
+    rows = []
+    for label, own in statistics.items():
+        if "mean" in own:
+            values = (np.array([own[name]]) for name in (centre, "sd", "q05", "q95"))
+            rows.append([label, *(column[1] for column in _estimates("", *values)), "derived", ""][:width])
+    return rows
+
+
+def _mode_tables(result: ResultData) -> dict[str, Rows]:
+    tables, names = {}, ["parameter", *labels(result)]
+    for rank, (mode, derived) in enumerate(zip(result.modes, result.derived_by_mode, strict=True), 1):
+        heading = f"Mode {rank}, with {share(mode.weight)}" if result.mixed else f"Group {rank}"
+        rows = transposed([names, *_estimates("mean", mode.mean, mode.sd, mode.low, mode.high)])
+        rows += _derived_rows(derived, "mean", len(rows[0]))
+        for column in _narrowness(result) if rank == 1 else ():
+            rows = [[*row, cell] for row, cell in zip_longest(rows, column, fillvalue="")]
+        tables[f"{heading} of {result.source}"] = rows
+    return tables
+
+
 def estimate_tables(result: ResultData) -> dict[str, Rows]:
     """The best estimates that there are, by their heading: one table, or one for each mode."""
-    view, names = result.view, ["parameter", *labels(result)]
-    if view is None:
-        return {}
-    if result.modes:
-        tables = {}
-        for rank, mode in enumerate(result.modes, 1):
-            heading = f"Mode {rank}, with {share(mode.weight)}" if result.mixed else f"Group {rank}"
-            columns = [names, *_estimates("mean", mode.mean, mode.sd, mode.low, mode.high)]
-            columns += _narrowness(result) if rank == 1 else []
-            tables[f"{heading} of {result.source}"] = transposed(columns)
-        return tables
+    view = result.view
+    if view is None or result.modes:
+        return _mode_tables(result)
     if view.chains is None:
-        sd = np.sqrt(view.normal.covariance.diagonal())
+        sd, centre = np.sqrt(view.normal.covariance.diagonal()), f"{view.method}_mode"
         columns = _estimates("mode", view.normal.mode, sd, *quantiles(view, ENDS).T)
     else:
-        columns = _estimates("mean", *(result.statistics[name] for name in ("mean", "sd", "q05", "q95")))
+        centre = "mean"
+        columns = _estimates(centre, *(result.statistics[name] for name in ("mean", "sd", "q05", "q95")))
     columns += [["by the data", *verdict_words(result)], *_narrowness(result)]
-    return {f"Estimates, from {result.source}": transposed([names, *columns])}
+    rows = transposed([["parameter", *labels(result)], *columns])
+    return {
+        f"Estimates, from {result.source}": rows
+        + _derived_rows(result.derived_estimates, centre, len(rows[0]))
+    }
 
 
 def draw_rows(result: ResultData) -> Rows:

@@ -7,9 +7,9 @@ from math import isfinite
 import numpy as np
 
 from covey.errors import listing
-from covey.report import findings, misfit, progress
+from covey.report import ensemble, findings, held_out, misfit, progress
 from covey.report.data import ResultData
-from covey.report.words import counted, number, share
+from covey.report.words import number, share
 
 MOST_MODES, MOST_NAMES = 4, 3
 
@@ -23,18 +23,11 @@ class Answer:
     more: list[str] = field(default_factory=list)  # left out of the short summary
 
 
-def _chains(result: ResultData) -> Iterator[str]:
-    if (state := result.checkpoint.mcmc) and not result.count:
-        yield "No draws have been kept."
-    elif state:
-        line = f"{counted(len(state.starts), 'chain')} of {counted(result.count, 'draw')}"
-        if (found := result.diagnostics) and isfinite(found.worst_rhat):
-            line += f"; worst R-hat {found.worst_rhat:.3f}, least ESS {found.least_ess:,.0f}"
-        yield f"{line}."
-
-
 def _sound(result: ResultData) -> Answer:
-    question, lines = "Did the computation succeed?", [*_chains(result), *progress.failure_lines(result)]
+    question, lines = (
+        "Did the computation succeed?",
+        [*progress.drawing_lines(result), *progress.failure_lines(result), *result.appraisal_notes],
+    )
     more = [progress.search_line(name, gaussian) for name, gaussian in result.gaussians.items()]
     if result.status not in ("finished", "untrusted"):
         return Answer(question, "mixed", "Not finished", [*result.doubts, *lines], more)
@@ -42,7 +35,7 @@ def _sound(result: ResultData) -> Answer:
         return Answer(question, "bad", "No: not to be trusted", [*result.doubts, *lines], more)
     if result.caveats:
         return Answer(question, "mixed", "Yes, but only as a Gaussian", lines, more)
-    return Answer(question, "good", "Yes", lines, more)
+    return Answer(question, "good", "Yes, approximately" if result.emulated else "Yes", lines, more)
 
 
 def _modes(result: ResultData) -> Answer:
@@ -56,7 +49,7 @@ def _modes(result: ResultData) -> Answer:
         place = ", ".join(
             f"{labels[i]} = {number(mode.mean[i], mode.sd[i])} (sd {number(mode.sd[i])})" for i in telling
         )
-        error = f" (standard error {share(mode.weight_error)})" * result.mixed
+        error = f" (standard error {share(mode.weight_error)})" * (result.mixed and not result.emulated)
         lines.append(f"{share(mode.weight)} of the draws{error} lie near {place}.")
     if rest := modes[MOST_MODES:]:
         lines.append(f"The other {len(rest)} hold {share(sum(mode.weight for mode in rest))}.")
@@ -112,18 +105,35 @@ def _gaussians(result: ResultData) -> Answer:
     if "unchecked" in verdicts:
         return Answer(question, "mixed", "Unchecked", [], lines)
     if verdicts == {"good"}:
-        doubted = any(gaussian.doubts for gaussian in result.gaussians.values())
-        return Answer(
-            question,
-            *(("mixed", "Yes, though a search is in doubt") if doubted else ("good", "Yes")),
-            [],
-            lines,
-        )
-    if result.view and result.view.chains is not None:
-        return Answer(
-            question, "mixed", "For one method" if "good" in verdicts else "No: use the draws", [], lines
-        )
-    return Answer(question, *(("mixed", "For one method") if "good" in verdicts else ("bad", "No")), lines)
+        if any(gaussian.doubts for gaussian in result.gaussians.values()):
+            return Answer(question, "mixed", "Yes, though a search is in doubt", [], lines)
+        return Answer(question, "good", "Yes", [], lines)
+    drawn = bool(result.view and result.view.chains is not None)
+    short = "For one method" if "good" in verdicts else "No: use the draws" if drawn else "No"
+    return Answer(question, "bad" if short == "No" else "mixed", short, lines * (not drawn), lines * drawn)
+
+
+def _held_out(result: ResultData) -> Answer:
+    question, found = "Does it predict the held-out data?", result.holdout
+    lines = [held_out.line(result, each) for each in found]
+    if any(map(held_out.too_few_covered, found)):
+        return Answer(question, "bad", "No: the bands are too narrow", lines)
+    if not all(isfinite(each.coverage) for each in found):
+        return Answer(question, "mixed", "There are no bands to judge by", lines)
+    if all(map(held_out.covered, found)) and not any(each.failed for each in found):
+        return Answer(question, "good", "Within its bands", lines)
+    return Answer(question, "mixed", "In part", lines)
+
+
+def _reach(result: ResultData) -> Answer:
+    """Once there is a posterior, the checks of its fit say more."""
+    question, notes = "Can the model reach the data?", list(result.checkpoint.states["prior"].notes)
+    if idle := ensemble.idle(result):
+        names = listing((result.parameters[i] for i in idle), MOST_NAMES)
+        notes.append(f"The outputs hardly move with {names}.")
+    if ensemble.ensemble_arrays(result)["outside"].any():
+        return Answer(question, "mixed" if result.view else "bad", "Not in the prior's runs", notes)
+    return Answer(question, "good", "Yes", *([[], notes] if result.view else [notes]))
 
 
 def _qualified(result: ResultData, answer: Answer) -> Answer:
@@ -138,7 +148,10 @@ def answers(result: ResultData) -> Iterator[Answer]:
     if result.modes:
         yield _modes(result)
     if result.view:
-        yield from (_qualified(result, answer) for answer in (_fit(result), _informed(result)))
+        found = [_fit(result), *([_held_out(result)] if result.holdout else []), _informed(result)]
+        yield from (_qualified(result, answer) for answer in found)
+    if ensemble.ensemble_arrays(result):
+        yield _reach(result)
     if result.gaussians:
         yield _gaussians(result)
 
@@ -150,6 +163,8 @@ def next_steps(result: ResultData) -> Iterator[str]:
         unchecked = view.method not in result.checkpoint.checks and not result.provisional
         check = ", or set output.check_gaussians = true for a check" * unchecked
         yield f'Add "mcmc" to the methods{check}.'
+    elif view is None and result.status == "finished":
+        yield 'For a posterior, add another method, such as "mcmc".'
     yield from misfit.remedies(result)
     if result.piles and not result.provisional:
         names = listing((result.parameters[index] for index in result.piles), MOST_NAMES)

@@ -17,7 +17,9 @@ def number(value: float | None, sd: float | None = None, digits: int = 3) -> str
     """With `sd`, enough digits to resolve a hundredth of it. What is unknown is a dash."""
     if value is None or not isfinite(value):
         return "-"
-    if sd and value and isfinite(sd):
+    if not value:
+        return "0"
+    if sd and isfinite(sd):
         digits = min(max(floor(log10(abs(value))) - floor(log10(sd)) + 3, 2), 15)
     text = f"{value:#.{digits}g}"
     return f"{float(text):.0f}" if 100 <= abs(value) < 1e7 and ("e" in text or text[-1] == ".") else text

@@ -54,13 +54,23 @@ def describe(
         log.warning("Continuing with the stored seed, %d, not the job's.", seed)
     parameters, problem = job.parameters, job.problem
     columns = {experiment.name: tuple(experiment.table.columns) for experiment in job.experiments}
+    units = {name: data.table.units for name, data in job.datasets.items() if data.table.units}
+    against = {name: keys.plot_against for name, keys in job.keys.experiments.items() if keys.plot_against}
     return Study(
         job.keys.title, without_secrets(job.text), seed, parameters.blocks, parameters.correlation, job.fixed,
         problem.terms, modelled, problem.vectorized, columns, fingerprint(job), provenance,
         tuple(signature(simulator, parameters.size, job.noise_names) for simulator in job.simulators),
         constraints=parameters.constraints, scatter=old.scatter if old else scatter,
-        runnable=problem.runnable,
+        runnable=problem.runnable, units=units, plot_against=against,
     )  # fmt: skip
+
+
+def says_the_same(new: Study, old: Study) -> bool:
+    """If not, even a complete file is written again."""
+    return all(
+        getattr(new, key) == getattr(old, key)
+        for key in ("fingerprint", "data_files", "units", "plot_against")
+    )
 
 
 def begun_by_this_job(path: Path) -> bool:

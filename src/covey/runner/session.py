@@ -151,10 +151,7 @@ class Session:
             settings = self._settings(found.study.seed, found.checkpoint.settings)
             due = self._due(found.checkpoint, settings)
             study, checkpoint = self._validate(idle := self._idle(found, due))
-            if idle and (study.fingerprint, study.data_files) == (
-                found.study.fingerprint,
-                found.study.data_files,
-            ):
+            if idle and continuing.says_the_same(study, found.study):
                 log.info("%s is complete already.", self._options.output)
                 return found.status
             log.info("Continuing %s.", self._options.output)

@@ -1,7 +1,7 @@
 """The public groups of a result, as netCDF dimensions, variables and attributes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -142,6 +142,12 @@ def data_groups(study: Study, tables: Tables, pointwise: Pointwise) -> dict[str,
             if (experiment, column) not in observed:
                 variable = Variable((f"{experiment}_row",), values)
                 groups["constant_data"].variables[variable_name(experiment, column)] = variable
+            if unit := study.units.get(experiment, {}).get(column):
+                variables = groups[
+                    "observed_data" if (experiment, column) in observed else "constant_data"
+                ].variables
+                name = variable_name(experiment, column)
+                variables[name] = replace(variables[name], attrs={"units": unit})
     return groups
 
 

@@ -4,7 +4,6 @@ import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,16 @@ from matplotlib.figure import Figure
 
 from covey.errors import InputError, listing, suggest
 from covey.report.data import ResultData
-from covey.report.figures import chains, covariance, fits, posterior
-from covey.report.figures.canvas import add_legend, legend_entries, styled
+from covey.report.ensemble import ensemble_arrays
+from covey.report.figures import chains, covariance, ensemble, fits, holdout, posterior
+from covey.report.figures.canvas import Panel, add_legend, legend_entries, styled
 from covey.report.files import require_writable, write_whole
 
 EVERY = 10**6
 PAGE_DPI, FILE_DPI = 150, 300
 FORMATS = ("png", "pdf", "svg")
 POSTERIOR, CHAINS = "a posterior", "chains"
+HELD_OUT, ENSEMBLE = "held-out members", "a prior ensemble"
 SPREAD, PAIRS = "draws or a Gaussian", "draws or a Gaussian, and two parameters"
 
 
@@ -31,13 +32,17 @@ class FigureKind:
     together: int = EVERY  # parameters, or panels, in one figure
     most: int = EVERY  # and in all figures of this kind
     columns: int = 0  # if each has a panel that can stand alone
+    # If it is not of parameters: what it could show, given the columns to draw against and `annotate`.
+    panels: Callable[[ResultData, Sequence[str], bool], Sequence[Panel]] | None = None
 
 
 KINDS = {
     "informed": FigureKind(posterior.informed, POSTERIOR),
     "marginals": FigureKind(posterior.marginals, SPREAD, 18, 120, 3),
     "pairs": FigureKind(posterior.pairs, PAIRS, 7, 7),
-    "fits": FigureKind(fits.fits, POSTERIOR, 6, 120, 2),
+    "fits": FigureKind(fits.fits, POSTERIOR, 6, 120, 2, fits.panels),
+    "holdout": FigureKind(holdout.holdout, HELD_OUT, 6, 120, 2, holdout.panels),
+    "sensitivity": FigureKind(ensemble.sensitivity, ENSEMBLE, 6, 60, 2, ensemble.panels),
     "traces": FigureKind(chains.traces, CHAINS, 12, 12, 2),
     "convergence": FigureKind(chains.convergence, CHAINS, 12, 12, 3),
     "correlations": FigureKind(covariance.correlations, PAIRS),
@@ -69,6 +74,8 @@ def available(result: ResultData) -> list[str]:
     has = {
         POSTERIOR: result.view is not None,
         CHAINS: result.checkpoint.mcmc is not None,
+        HELD_OUT: bool(result.view and result.holdout),
+        ENSEMBLE: bool(ensemble_arrays(result)),
         SPREAD: spread,
         PAIRS: spread and len(result.parameters) > 1,
     }
@@ -106,28 +113,33 @@ class Figures:
     def __init__(self, result: ResultData, against: Sequence[str] | str = (), annotate: bool = False) -> None:
         self.result, self._annotate = result, annotate
         self._against = [against] if isinstance(against, str) else list(against)
+        self._found: dict[str, Sequence[Panel]] = {}
         fits.require_columns(result, self._against)
 
-    @cached_property
-    def _fits(self) -> list[fits.Panel]:
-        return fits.panels(self.result, self._against, self._annotate)
+    def _panels(self, name: str) -> Sequence[Panel]:
+        """Empty for a figure of parameters."""
+        if name not in self._found:
+            find = KINDS[name].panels
+            with styled():
+                self._found[name] = find(self.result, self._against, self._annotate) if find else ()
+        return self._found[name]
 
     def total(self, name: str) -> int:
         """How many parameters, or panels, there are to choose from."""
-        return len(self._fits if name == "fits" else self.result.parameters)
+        return len(self._panels(name) or self.result.parameters)
 
     def _selection(self, name: str) -> list[Any]:
+        if panels := self._panels(name):
+            crowded = len(panels) > KINDS[name].together
+            return sorted(panels, key=lambda each: crowded and not each.flagged)[: KINDS[name].most]
         with styled():
-            if name != "fits":
-                return _parameters(self.result, name)
-            crowded = len(self._fits) > KINDS[name].together
-            return sorted(self._fits, key=lambda each: crowded and not each.fit.flags)[: KINDS[name].most]
+            return _parameters(self.result, name)
 
     def _named(self, name: str, only: Sequence[str]) -> list[Any]:
         known: dict[str, list[Any]] = {}
-        if name == "fits":
-            for each in self._fits:
-                for word in dict.fromkeys([each.term.experiment, each.name]):
+        if panels := self._panels(name):
+            for each in panels:
+                for word in dict.fromkeys([each.experiment, each.name]):
                     known.setdefault(word, []).append(each)
         else:
             known = {label: [index] for index, label in enumerate(self.result.parameters)}
@@ -135,7 +147,7 @@ class Figures:
             known |= {block: list(range(span.start, span.stop)) for block, span in spans.items()}
         for word in only:
             if word not in known:
-                what = "experiment" if name == "fits" else "parameter"
+                what = "experiment" if panels else "parameter"
                 raise InputError(f'only: there is no {what} "{word}".{suggest(word, known)}')
         return list(dict.fromkeys(each for word in only for each in known[word]))
 

@@ -5,6 +5,7 @@ Panels are placed by hand, as Matplotlib's layout engines take longer than all t
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
@@ -14,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from covey.problem.arrays import Matrix, Vector
 from covey.report.figures.labels import LETTER, name_ticks, room_for
 
 WIDTH = 10.0  # inches
@@ -22,6 +24,7 @@ LEGEND_ROW = 0.2
 MOST_VECTORS = 1500  # more marks than this are drawn as pixels
 COLOURS = {"mcmc": "#6a3d9a", "vbayes": "#1b9e77", "sqp": "#e07b00", "emulator": "#1f6fb4"}
 DASHES: dict[str, Any] = {"mcmc": "-", "vbayes": "--", "sqp": "-.", "emulator": (0, (5, 1))}
+SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b58900", "#56b4e9")
 PRIOR, INK, FAINT = "#c0392b", "#222222", "#8a8a8a"
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -40,6 +43,16 @@ STYLE: dict[Any, Any] = {
     "svg.hashsalt": "covey",
     "pdf.fonttype": 42,
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """What a figure could show of an experiment: one of its columns, members or curves."""
+
+    experiment: str
+    name: str
+    title: str  # that name, shortened
+    flagged: bool  # if so it comes first
 
 
 @contextmanager
@@ -86,6 +99,13 @@ def strips(shown: Sequence[str], count: int = 1, height: float = 1.9) -> tuple[F
         axes.set_xlim(-0.6, len(shown) - 0.4)
         axes.tick_params(labelbottom=axes is panels[-1])
     return figure, panels
+
+
+def band(axes: Axes, x: Vector, ends: Matrix, curve: bool, **style: Any) -> None:
+    if curve:
+        axes.fill_between(x, *ends, lw=0, **style)
+    else:
+        axes.vlines(x, *ends, lw=float(np.clip(150 / len(x), 1.5, 9)), **style)
 
 
 def legend_entries(figures: Iterable[Figure]) -> dict[str, Any]:

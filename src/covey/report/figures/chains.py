@@ -28,7 +28,7 @@ def _paths(result: ResultData, chosen: Sequence[int]) -> tuple[Vector, Array]:
     if samples.trace is not None and samples.trace_steps is not None:
         steps.append(samples.trace_steps.astype(float) + 1)
         states.append(np.moveaxis(samples.trace[:MOST_CHAINS, :, chosen], 2, 0))
-    if result.count:
+    if result.count and not result.emulated:
         kept = spaced(result.count, KEPT_SHOWN)
         steps.append(samples.warmed + (kept + 1.0) * (settings.plan.thin if settings.plan else 1))
         states.append(result.contents.draws[:-1, :MOST_CHAINS, kept][list(chosen)])
@@ -50,7 +50,7 @@ def _phases(result: ResultData, axes: Axes) -> None:
     ends = [*(first for _, first in samples.phases[1:]), samples.warmed]
     for (name, first), last in zip(samples.phases, ends, strict=False):
         axes.axvspan(first, last, color=SHADES[kinds.index(name) % len(SHADES)], lw=0, zorder=0, label=name)
-    if result.count:
+    if samples.count and not result.emulated:
         axes.axvline(samples.warmed, color=INK, lw=0.9, ls="--", label="kept draws begin")
 
 

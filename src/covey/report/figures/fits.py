@@ -21,7 +21,19 @@ from covey.problem.arrays import Indices, Matrix, Vector
 from covey.problem.likelihoods import Term
 from covey.report.data import ResultData
 from covey.report.figures import canvas
-from covey.report.figures.canvas import COLOURS, DASHES, FAINT, INK, MOST_VECTORS, NARROW, PRIOR, panel
+from covey.report.figures.canvas import (
+    COLOURS,
+    DASHES,
+    FAINT,
+    INK,
+    MOST_VECTORS,
+    NARROW,
+    PRIOR,
+    SERIES,
+    Panel,
+    band,
+    panel,
+)
 from covey.report.figures.labels import column_title, distinct, set_ticks, text, ticks
 from covey.report.misfit import fit_name, flag_words
 
@@ -30,7 +42,6 @@ MOST_ROWS, BAND_ROWS, BAR_ROWS = 2000, 200, 150
 DRAWS, CURVES, REPLICATES = 800, 50, 1600
 MEANS = 40  # of neighbouring residuals, where there are many
 MOST_WORDS = 12  # rows, for a text column to name them
-SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b58900", "#56b4e9")  # more get a panel each
 LEFT, ACROSS, TALL = 0.8, NARROW - 1.0, 1.9
 
 
@@ -69,11 +80,9 @@ class _Column:
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class FitPanel(Panel):
     column: _Column
     fit: FitCheck
-    name: str
-    title: str
     series: list[Indices]  # the observations of each curve, in order
 
     @property
@@ -100,7 +109,7 @@ def require_columns(result: ResultData, against: Sequence[str]) -> None:
             )
 
 
-def panels(result: ResultData, against: Sequence[str], annotate: bool) -> list[Panel]:
+def panels(result: ResultData, against: Sequence[str], annotate: bool) -> list[FitPanel]:
     """One for each observed column or, if it holds members or many curves, for each of those."""
     assert result.view
     found: list[tuple[_Column, FitCheck, str, list[Indices]]] = []
@@ -119,7 +128,10 @@ def panels(result: ResultData, against: Sequence[str], annotate: bool) -> list[P
             found.append((column, fit, name, runs))
     titles = distinct(tuple(dict.fromkeys(name for *_, name, _ in found)), 32)
     shown = dict(zip(dict.fromkeys(name for *_, name, _ in found), titles, strict=True))
-    return [Panel(column, fit, name, shown[name], series) for column, fit, name, series in found]
+    return [
+        FitPanel(fit.experiment, name, shown[name], bool(fit.flags), column, fit, series)
+        for column, fit, name, series in found
+    ]
 
 
 def _others(column: _Column) -> list[tuple[str, str, Any, Vector]]:
@@ -143,13 +155,6 @@ def _others(column: _Column) -> list[tuple[str, str, Any, Vector]]:
         (label, colour, dashes, term.centre(point, outputs[term.span]))
         for label, colour, dashes, point, outputs in found
     ]
-
-
-def band(axes: Axes, x: Vector, ends: Matrix, curve: bool, **style: Any) -> None:
-    if curve:
-        axes.fill_between(x, *ends, lw=0, **style)
-    else:
-        axes.vlines(x, *ends, lw=float(np.clip(150 / len(x), 1.5, 9)), **style)
 
 
 def _posterior(
@@ -196,7 +201,7 @@ def _data(column: _Column, order: Indices, worst_row: int, colour: str, upper: A
         lower.plot(*means.T, color="#e6b400", lw=1.2, label="local mean")
 
 
-def _abscissa(each: Panel, lower: Axes) -> bool:
+def _abscissa(each: FitPanel, lower: Axes) -> bool:
     """Scale and name the axis. Returns whether the fit may be drawn as a curve."""
     result, term, along = each.column.result, each.term, each.column.along
     rows = np.concatenate(each.series)
@@ -218,7 +223,7 @@ def _abscissa(each: Panel, lower: Axes) -> bool:
     return curve and not named
 
 
-def _draw(each: Panel, upper: Axes, lower: Axes) -> None:
+def _draw(each: FitPanel, upper: Axes, lower: Axes) -> None:
     column, term, alone = each.column, each.term, len(each.series) == 1
     result, x = column.result, column.along.values
     assert result.view
@@ -257,7 +262,7 @@ def _draw(each: Panel, upper: Axes, lower: Axes) -> None:
     lower.set_ylabel("residual\n/ sd" if term.generative else "residual")
 
 
-def fits(result: ResultData, chosen: Sequence[Panel]) -> Figure:
+def fits(result: ResultData, chosen: Sequence[FitPanel]) -> Figure:
     columns, step = min(2, len(chosen)), TALL + 1.6
     figure = canvas.sheet(ceil(len(chosen) / columns) * step, columns * NARROW)
     for place, each in enumerate(chosen):
