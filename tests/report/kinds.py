@@ -118,7 +118,20 @@ def _long_names():
     return job(dict.fromkeys(names, NORMAL), ["vbayes", "sqp"], experiments)
 
 
+def members(shift=0.0, methods=("prior", "vbayes")):
+    """Twelve lines, each with an intercept of its own. The last four are held out, and shifted."""
+    rng, x = np.random.default_rng(0), np.tile(np.linspace(0, 1, 8), 12)
+    intercepts = 1 + 0.3 * rng.standard_normal(12) + shift * (np.arange(12) >= 8)
+    data = {"x": x, "y": np.repeat(intercepts, 8) + 2 * x + 0.1 * rng.standard_normal(96)}
+    data["line"] = np.repeat([f"{'held' if i >= 8 else 'fitted'} {i}" for i in range(12)], 8)
+    parameters = {"a": {"prior": "normal", "mean": "mu", "sd": 0.3, "per": "main"}, "mu": NORMAL, "b": NORMAL}
+    main = experiment(data=data, group="line", holdout=["held*"], units={"y": "kg"})
+    return job(parameters, methods, {"main": main}, derived={"twice": "2 * b"}, prior={"runs": 64})
+
+
 JOBS = {
+    "members": members,
+    "prior alone": lambda: job(dict.fromkeys("abc", NORMAL), ["prior"], prior={"runs": 32}),
     "long names": _long_names,
     "two": lambda: job(methods=["vbayes", "sqp", "mcmc"]),
     "six": lambda: waves(6, 40, ["vbayes", "mcmc"]),

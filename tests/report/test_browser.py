@@ -14,7 +14,13 @@ from support import wait_for
 
 from covey.report import tables
 
-PAGES = {"two": 10, "hundred": 8, "hostile": 10, "long names": 8}  # with how many kinds of figure each has
+PAGES = {
+    "two": 10,
+    "hundred": 8,
+    "hostile": 10,
+    "long names": 8,
+    "members": 10,
+}  # with how many kinds of figure each has
 INSPECTOR = """(() => {
   const all = query => [...document.querySelectorAll(query)], root = document.documentElement;
   all(".fold").forEach(each => each.checked = true);

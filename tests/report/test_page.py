@@ -17,13 +17,15 @@ from covey.report.figures import KINDS, Figures, available, encoded
 from covey.report.page import page
 
 pytestmark = pytest.mark.filterwarnings("error")
-USUAL = set(KINDS) - {"holdout", "sensitivity"}
+USUAL = set(KINDS) - {"holdout", "sensitivity", "emulator"}
 OF_CHAINS = {"traces", "convergence"}
 OF_PAIRS = {"pairs", "correlations", "eigenvalues", "eigenvectors"}
 FIGURES = {
     "one parameter": USUAL - OF_PAIRS,
     "one row": USUAL - OF_PAIRS,
     "stuck": USUAL,
+    "members": USUAL - OF_CHAINS | {"holdout", "sensitivity"},
+    "prior alone": {"sensitivity"},
     "starting": set(),
     "warming up": OF_CHAINS,
     "one draw": USUAL - {"informed", "fits"},
@@ -52,7 +54,7 @@ def test_every_kind_of_result_has_a_page_and_a_summary(kind):
     assert ("Not finished" in parsed.text) == (kind in kinds.UNFINISHED)
     assert ("No: not to be trusted" in parsed.text) == (result.status == "untrusted")
     assert (json.loads(json.dumps(result.to_dict(), allow_nan=False))["fit"] is None) == (
-        kind in kinds.UNFINISHED
+        kind in (*kinds.UNFINISHED, "prior alone")
     )
     assert "Did the computation succeed?" in result._repr_html_()
 

@@ -96,9 +96,20 @@ def as_dict(result: ResultData) -> dict[str, Any]:
             key: v.data for key, v in group.variables.items() if key != "tune_in_covariance"
         }
     if state:
-        found["mcmc"] |= {"chains": len(state.starts), "draws": result.count}
+        found["mcmc"] |= {"chains": len(state.starts), "draws": result.checkpoint.samples.count}
         found["mcmc"] |= {"acceptance": state.acceptance, "progress": state.progress}
     found |= {"total_evaluations": result.total_runs, "modes": _modes(result)}
+    found |= {"drawn_by": result.drawn_by if result.count else None, "derived": result.derived_statistics}
+    found["holdout"] = [
+        {"experiment": each.experiment, "column": each.column, "rmse": each.rmse, "coverage": each.coverage}
+        | {"fitted_rmse": each.fitted_rmse, "log_score": each.log_score}
+        | {
+            "members": {
+                name: {"rmse": error, "coverage": inside} for name, (error, inside) in each.by_member.items()
+            }
+        }
+        for each in result.holdout
+    ]
     found["answers"] = [{"question": a.question, "answer": a.short, "tone": a.tone} for a in answers(result)]
     plain: dict[str, Any] = _plain(found | _findings(result))
     return plain

@@ -89,8 +89,11 @@ def _causes(result: ResultData) -> Iterator[str]:
         yield f"In {_names(result, found)}, the residuals are {sizes} times the noise level."
     outlying = _flagged(result, "outlier")
     for fit in outlying[:MOST_NAMES]:
-        distance = f"{abs(fit.worst):,.1f} noise sds from the fit"
         term = _term(result, fit)
+        distance = f"{abs(fit.worst):,.1f} "
+        distance += (
+            "sds from where the rows before it lead" if discrepancy_column(term) else "noise sds from the fit"
+        )
         at = np.searchsorted(term.rows, fit.worst_row)
         member = "" if term.members is None else f' (of "{term.member_names[int(term.members[at])]}")'
         yield f"In {_names(result, [fit])}, row {fit.worst_row + 1:,}{member} is {distance}."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from covey.job.secrets import without_secrets
-from covey.report import ensemble, findings, held_out, misfit, progress, tables
+from covey.report import ensemble, findings, held_out, misfit, progress, tables, waves
 from covey.report.data import ResultData
 from covey.report.evidence import evidence_line
 from covey.report.files import require_writable, write_whole
@@ -63,6 +63,7 @@ def page(figures: "Figures") -> str:
         evidence=evidence_line(result),
         progress=progress,
         tables=tables,
+        waves=waves,
         provenance=_provenance(result),
         job_text=without_secrets(result.study.job_text),
     )

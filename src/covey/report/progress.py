@@ -52,8 +52,8 @@ def drawing_lines(result: ResultData) -> Iterator[str]:
     """Whose the draws are, and how many."""
     state, kept = result.checkpoint.mcmc, result.checkpoint.samples.count
     if result.emulated:
-        unmixed = ", as the chains have not mixed" * bool(state)
-        yield f"The draws are from an emulator of the model{unmixed}."
+        yield from ["The chains have not mixed, so the emulator's answer is shown."] * bool(state)
+        yield from result.checkpoint.states[result.drawn_by].notes
     elif state and not kept:
         yield "No draws have been kept."
     elif state:
@@ -61,6 +61,10 @@ def drawing_lines(result: ResultData) -> Iterator[str]:
         if (found := result.diagnostics) and np.isfinite(found.worst_rhat):
             line += f"; worst R-hat {found.worst_rhat:.3f}, least ESS {found.least_ess:,.0f}"
         yield f"{line}."
+
+
+def scatter_lines(result: ResultData) -> list[str]:
+    return [result.study.scatter.note] if result.study.scatter else []
 
 
 def cost_rows(result: ResultData) -> Rows:

@@ -6,7 +6,7 @@ from textwrap import indent
 import numpy as np
 
 from covey.assess.view import METHODS
-from covey.report import ensemble, findings, held_out, misfit, progress, tables, verdict
+from covey.report import ensemble, findings, held_out, misfit, progress, tables, verdict, waves
 from covey.report.data import ResultData
 from covey.report.evidence import evidence_line
 from covey.report.tables import MOST_IN_MATRIX
@@ -55,6 +55,8 @@ def _computation(result: ResultData) -> Iterator[str]:
     if result.covariances:
         yield _titled("Each method's estimates", tables.comparison_rows(result))
     yield "\n".join([*progress.search_lines(result), *progress.chain_lines(result)])
+    if waves.waves(result):
+        yield _titled(waves.HEADING, waves.wave_rows(result), 0)
     yield evidence_line(result)
     yield table(progress.cost_rows(result))
 

@@ -24,10 +24,13 @@ class Answer:
 
 
 def _sound(result: ResultData) -> Answer:
-    question, lines = (
-        "Did the computation succeed?",
-        [*progress.drawing_lines(result), *progress.failure_lines(result), *result.appraisal_notes],
-    )
+    question = "Did the computation succeed?"
+    lines = [
+        *progress.drawing_lines(result),
+        *progress.scatter_lines(result),
+        *progress.failure_lines(result),
+    ]
+    lines += result.appraisal_notes
     more = [progress.search_line(name, gaussian) for name, gaussian in result.gaussians.items()]
     if result.status not in ("finished", "untrusted"):
         return Answer(question, "mixed", "Not finished", [*result.doubts, *lines], more)

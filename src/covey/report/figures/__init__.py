@@ -13,15 +13,16 @@ from matplotlib.figure import Figure
 from covey.errors import InputError, listing, suggest
 from covey.report.data import ResultData
 from covey.report.ensemble import ensemble_arrays
-from covey.report.figures import chains, covariance, ensemble, fits, holdout, posterior
+from covey.report.figures import chains, covariance, emulator, ensemble, fits, holdout, posterior
 from covey.report.figures.canvas import Panel, add_legend, legend_entries, styled
 from covey.report.files import require_writable, write_whole
+from covey.report.waves import waves
 
 EVERY = 10**6
 PAGE_DPI, FILE_DPI = 150, 300
 FORMATS = ("png", "pdf", "svg")
 POSTERIOR, CHAINS = "a posterior", "chains"
-HELD_OUT, ENSEMBLE = "held-out members", "a prior ensemble"
+HELD_OUT, ENSEMBLE, ROUNDS = "held-out members", "a prior ensemble", "the emulator's rounds"
 SPREAD, PAIRS = "draws or a Gaussian", "draws or a Gaussian, and two parameters"
 
 
@@ -43,6 +44,7 @@ KINDS = {
     "fits": FigureKind(fits.fits, POSTERIOR, 6, 120, 2, fits.panels),
     "holdout": FigureKind(holdout.holdout, HELD_OUT, 6, 120, 2, holdout.panels),
     "sensitivity": FigureKind(ensemble.sensitivity, ENSEMBLE, 6, 60, 2, ensemble.panels),
+    "emulator": FigureKind(emulator.rounds, ROUNDS),
     "traces": FigureKind(chains.traces, CHAINS, 12, 12, 2),
     "convergence": FigureKind(chains.convergence, CHAINS, 12, 12, 3),
     "correlations": FigureKind(covariance.correlations, PAIRS),
@@ -76,6 +78,7 @@ def available(result: ResultData) -> list[str]:
         CHAINS: result.checkpoint.mcmc is not None,
         HELD_OUT: bool(result.view and result.holdout),
         ENSEMBLE: bool(ensemble_arrays(result)),
+        ROUNDS: bool(waves(result)),
         SPREAD: spread,
         PAIRS: spread and len(result.parameters) > 1,
     }

@@ -208,9 +208,8 @@ def _abscissa(each: FitPanel, lower: Axes) -> bool:
     x = along.values[rows]
     curve = along.curve and len(set(along.series[each.series[0]])) == 1
     if along.column:
-        lower.set_xscale(
-            "log" if x.min() > 0 and x.max() > 100 * x.min() and np.median(x) < 0.15 * x.max() else "linear"
-        )
+        if x.min() > 0 and x.max() > 100 * x.min() and np.median(x) < 0.15 * x.max():
+            lower.set_xscale("log")
         lower.set_xlabel(column_title(result, term.experiment, along.column))
         return curve
     lower.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
@@ -228,9 +227,8 @@ def _draw(each: FitPanel, upper: Axes, lower: Axes) -> None:
     result, x = column.result, column.along.values
     assert result.view
     curve = _abscissa(each, lower)
-    upper.set_yscale(
-        "log" if term.log_scale else "linear", **{"nonpositive": "mask"} if term.log_scale else {}
-    )
+    if term.log_scale:
+        upper.set_yscale("log", nonpositive="mask")
     for order, own in zip(each.series, SERIES, strict=False):
         rows = order[spaced(len(order), BAND_ROWS if curve else MOST_ROWS)]
         _data(column, order, each.fit.worst_row, INK if alone else own, upper, lower)
