@@ -304,14 +304,15 @@ class ResultData:
     def width_ratios(self) -> Vector:
         """How many times too narrow each posterior is, by the residuals. 1 if the checks find no cause."""
         flags = {flag for fit in self.fits for flag in fit.flags}
-        if self.view is None or not flags & set(NARROWING):
+        if self.view is None or self.informed is None or not flags & set(NARROWING):
             return np.ones(len(self.parameters))
         inputs = [
             next(each for each in own if each.column == fit.along) if fit.p_values else None
             for fit, own in zip(self.fits, self.abscissas, strict=True)
         ]
         with np.errstate(all="ignore"):
-            return sandwich.width_ratios(self.view, inputs, bool(flags & {"pull", "pattern"}), self.modes)
+            ratios = sandwich.width_ratios(self.view, inputs, bool(flags & {"pull", "pattern"}), self.modes)
+            return np.minimum(ratios, np.fmax(1 / self.informed.width, 1))  # no wider than the prior
 
     def summary(self) -> "pandas.DataFrame":
         """A row for each parameter and derived quantity: the draws' statistics, and each Gaussian's."""

@@ -231,7 +231,8 @@ def remedies(result: ResultData) -> Iterator[str]:
         yield f"If the noise level is not known, infer it: {edit}{others}"
     if outlying := _flagged(result, "outlier"):
         term, check = _term(result, outlying[0]), f"Check the outlying {'rows' if outlying[1:] else 'row'}"
-        free = term.normal and not discrepancy_column(term)
+        alone = not (faulty or set(outlying[0].flags) - {"outlier"})  # or two edits would clash
+        free = alone and term.normal and not discrepancy_column(term)
         yield f"{check}, or allow for outliers: {_edit(result, outlying, {'df': 4})}" if free else f"{check}."
 
 

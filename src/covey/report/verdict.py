@@ -171,7 +171,7 @@ def next_steps(result: ResultData) -> Iterator[str]:
     yield from misfit.remedies(result)
     if result.piles and not result.provisional:
         names = listing((result.parameters[index] for index in result.piles), MOST_NAMES)
-        yield f"Unless it is physical, move the bound of {names}, which decides the estimate."
+        yield f"A bound decides the estimate of {names}. Move it, unless it is physical."
     if result.conflicts and not (result.provisional or misfit.too_narrow(result)):
         names = listing((result.parameters[index] for index in result.conflicts), MOST_NAMES)
         yield f"Check the prior and the units of {names}."
