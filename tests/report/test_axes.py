@@ -95,3 +95,12 @@ def test_a_narrow_prior_is_written_with_the_digits_that_place_it():
         )
     )
     assert "uniform(299792457.5, 299792458.5)" in result.details()
+
+
+def test_the_prior_drawn_under_a_constraint_is_the_marginal_one():
+    even = {"prior": "uniform", "lower": 0, "upper": 4}
+    main = experiment(noise={"sd": 30.0})
+    result = quietly(job({"a": even, "b": even}, ["vbayes"], {"main": main}, constraints=["a < b"]))
+    x, density = result.figure("marginals", "b").axes[0].lines[-1].get_data()
+    known = np.isfinite(density)
+    assert known.sum() > 50 and density[known] == pytest.approx(x[known] / 8, abs=0.05)

@@ -48,7 +48,7 @@ def _against(prior: Prior, quantiles: Vector) -> tuple[float, float]:
     return width(scores), float(scores[len(scores) // 2])
 
 
-def _reshaped(parameters: Parameters) -> dict[int, Vector]:
+def reshaped(parameters: Parameters) -> dict[int, Vector]:
     """Quantiles of the priors that differ from their stated ones: under constraints, in a hierarchy, and
     where a bound on one correlated normal reshapes the others.
     """
@@ -84,7 +84,7 @@ def against_priors(parameters: Parameters, quantiles: Matrix) -> tuple[Vector, V
     """
     priors = [effective(prior) for prior in parameters.priors]
     ratio, shift = np.array([_against(*pair) for pair in zip(priors, quantiles, strict=True)]).T
-    for index, own in _reshaped(parameters).items():
+    for index, own in reshaped(parameters).items():
         unit, origin = _against(priors[index], own)
         ratio[index], shift[index] = ratio[index] / unit, (shift[index] - origin) / unit
     return ratio, shift

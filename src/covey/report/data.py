@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from covey.assess import sandwich
+from covey.assess import sandwich, widths
 from covey.assess.abscissa import Abscissa
 from covey.assess.bounds import Pile, piles
 from covey.assess.fit import NARROWING, FitCheck, check_fits, inputs_of
@@ -260,6 +260,11 @@ class ResultData:
     def informed(self) -> Informed | None:
         """What the data told about each parameter, and which combinations they measure."""
         return informed(self.view) if self.view else None
+
+    @cached_property
+    def reshaped_priors(self) -> dict[int, Vector]:
+        """Quantiles of the marginal priors that are not as stated, by index."""
+        return widths.reshaped(self.problem.parameters)
 
     @cached_property
     def modes(self) -> list[Mode]:

@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from covey.assess.informed import NARROW, WIDE
 from covey.assess.modes import assign
 from covey.assess.view import METHODS, spaced
-from covey.assess.widths import effective
+from covey.assess.widths import LEVELS, effective
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.priors import Prior
 from covey.report.data import ResultData
@@ -115,6 +115,14 @@ def _bins(result: ResultData, index: int, window: _Window, count: int) -> int:
     return int(bins)
 
 
+def _prior_density(prior: Prior, quantiles: Vector | None, x: Vector) -> Vector:
+    """One that a hierarchy or a constraint reshapes is known by its quantiles, and only between them."""
+    if quantiles is None:
+        return np.exp(prior.log_density(x))
+    density = np.gradient(LEVELS, quantiles)
+    return np.asarray(np.interp(x, quantiles, density, left=np.nan, right=np.nan))
+
+
 def _marginal(result: ResultData, axes: Axes, index: int, window: _Window) -> None:
     """On a logarithmic axis, the densities are those of the logarithm."""
     prior, top = effective(result.problem.parameters.priors[index]), 0.0
@@ -128,13 +136,13 @@ def _marginal(result: ResultData, axes: Axes, index: int, window: _Window) -> No
     x = window.spaced(120)
     stretch = x if window.log else 1.0
     for name, normal in _normals(result, index).items():
-        density = np.exp(Prior("normal", normal, -np.inf, np.inf).log_density(x)) * stretch
+        density = np.exp(Prior("normal", normal, prior.lower, prior.upper).log_density(x)) * stretch
         axes.plot(x, density, ls=DASHES[name], color=COLOURS[name], lw=1.3, label=METHODS[name])
         top = max(top, min(density.max(), 3 * top or np.inf))
     if prior.proper:
-        density = np.exp(prior.log_density(x)) * stretch
+        density = _prior_density(prior, result.reshaped_priors.get(index), x) * stretch
         axes.plot(x, density, color=PRIOR, lw=1.3, label="prior", zorder=1.5)
-        top = max(top, min(density.max(), 1.5 * top or np.inf))
+        top = max(top, min(np.nan_to_num(density).max(), 1.5 * top or np.inf))
     if pile := result.piles.get(index):
         axes.axvline(pile.bound, color=canvas.INK, lw=1.2, ls=":", label="bound", clip_on=False)
     axes.set(xlim=window[:2], ylim=(0, 1.08 * top or 1), yticks=[])
