@@ -129,6 +129,17 @@ def test_a_discrepancy_needs_only_its_column():
     assert parameters.start[1:] == pytest.approx([0.1 * Y.std(), 0.5 * 1.9], rel=0.01)
 
 
+def test_like_experiments_share_a_default_discrepancy():
+    def labels(factor):
+        own = {"model": line} | noise(sd=0.1, discrepancy={"along": "t", "length": 1})
+        experiments = {
+            name: own | {"data": {"t": T, "y": each * Y}} for name, each in (("e", 1), ("f", factor))
+        }
+        return covey.Job(parameters={"a": normal(2, 1)}, experiments=experiments).parameters.labels[1:]
+
+    assert labels(2) == ["y_discrepancy_sd"] and labels(100) == ["e_y_discrepancy_sd", "f_y_discrepancy_sd"]
+
+
 def test_what_only_a_prior_or_a_likelihood_reads_costs_no_runs():
     parameters = {"mu": normal(0, 1), "b": normal("mu", 1), "s": lognormal(1, 1)}
     job = job_of(

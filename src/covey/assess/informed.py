@@ -183,7 +183,10 @@ def _from_gaussian(
     outer = np.outer(capped, capped)
     gains, vectors = np.linalg.eigh(np.linalg.inv(_prior_correlation(problem)) + fisher * outer)
     covariance = (vectors / np.maximum(gains, 1e-3)) @ vectors.T * outer
-    ratio = np.where(flat & ~known, np.nan, np.sqrt(covariance.diagonal()) / prior_sd)
+    # The data inform a hierarchy through its prior, which their Fisher information does not see.
+    hierarchical = parameters.hyperparameters | [bool(prior.stands_for) for prior in parameters.priors]
+    ratio = np.where(hierarchical & known, ratio, np.sqrt(covariance.diagonal()) / prior_sd)
+    ratio[flat & ~known] = np.nan
     shift[(ratio > 0.99) | ~known] *= 0  # a skewed prior's own mode is not at its median
     if not len(among):
         return ratio, shift, None

@@ -78,7 +78,7 @@ class PosteriorView:
             raise InputError(f'{self.source} has no variance for {names}. Add "mcmc" to the methods.')
         kept = np.empty((0, parameters.size))
         for attempt in range(round(1 / LEAST_INSIDE)):
-            points = self.normal.mode + self._steps(count, attempt, matched=True)
+            points = self.normal.moved(self._steps(count, attempt, matched=True))
             kept = np.concatenate([kept, points[np.isfinite(parameters.log_prior(points))]])
             if len(kept) >= count:
                 return redraw_levels(self.problem, self.normal, kept[:count], stream(self.seed, "levels"))
@@ -105,7 +105,7 @@ class PosteriorView:
         gaussian, steps = self.normal, self._linearised[:most]
         outputs = gaussian.outputs[term.span][rows]
         change = steps @ np.nan_to_num(gaussian.jacobian[term.span][rows]).T
-        points = gaussian.mode + steps
+        points = gaussian.moved(steps)
         # What must stay positive moves on a log scale.
         positive = list(term.scales)
         points[:, positive] = _scaled(gaussian.mode[positive], steps[:, positive])

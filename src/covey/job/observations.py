@@ -15,18 +15,18 @@ from covey.job.densities import Caller, survey
 from covey.job.functions import Loader, digest_of
 from covey.job.members import Dataset, Member
 from covey.job.places import at
-from covey.job.statistical_keys import DiscrepancyKeys, NoiseKeys, ParameterKeys
+from covey.job.statistical_keys import DiscrepancyKeys, NoiseKeys
 from covey.job.tables.table import Table, read_matrix
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.likelihoods import ByMember, Custom, Discrepancy, Noise, Term
 from covey.problem.parameters import Parameters
 from covey.problem.quantity import Quantity
 
-__all__ = ["Observer", "at", "default_priors", "positive_names", "scope"]
+__all__ = ["Observer", "at", "default_log_medians", "positive_names", "scope"]
 
 MOST_CORRELATED = 5000  # observations under one covariance matrix
 MOST_UNDER_KERNEL = 2000  # of one member, under a discrepancy whose covariance is dense
-SIZE_SHARE, LENGTH_SHARE, VAGUENESS = 0.1, 0.5, 1.5  # of a discrepancy's default priors
+SIZE_SHARE, LENGTH_SHARE = 0.1, 0.5  # of the data's sd and a member's range: a discrepancy's default medians
 
 
 def positive_names(keys: NoiseKeys) -> set[str]:
@@ -79,8 +79,8 @@ def _along(table: Table, keys: DiscrepancyKeys, rows: Indices) -> Vector:
     return along
 
 
-def default_priors(dataset: Dataset, column: str, keys: NoiseKeys) -> dict[str, ParameterKeys]:
-    """For each of a discrepancy's `sd` and `length` that is not given: vague, and in the data's units."""
+def default_log_medians(dataset: Dataset, column: str, keys: NoiseKeys) -> dict[str, float]:
+    """For each of a discrepancy's `sd` and `length` that is not given."""
     if not keys.discrepancy:
         return {}
     rows, observed, owners = _observed(dataset.table, column, keys, dataset.fitted)
@@ -97,11 +97,7 @@ def default_priors(dataset: Dataset, column: str, keys: NoiseKeys) -> dict[str, 
         "sd": SIZE_SHARE * (linked.std() or abs(linked).max() or 1.0),
         "length": LENGTH_SHARE * np.median(spans or 1.0),
     }
-    return {
-        key: ParameterKeys(prior="lognormal", mu=round(log(median), 2), sigma=VAGUENESS)
-        for key, median in medians.items()
-        if getattr(keys.discrepancy, key) is None
-    }
+    return {key: log(median) for key, median in medians.items() if getattr(keys.discrepancy, key) is None}
 
 
 @dataclass(frozen=True)

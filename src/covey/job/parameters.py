@@ -178,6 +178,14 @@ def read_parameters(
     reader = _Reader(keys.parameters, members, folder, job)
     if not (blocks := reader.blocks(positive)):
         raise InputError(f"{job}: parameters: no parameter has a prior, so there is nothing to calibrate.")
+    asked = {(name, used) for name, own in keys.experiments.items() for used in own.uses or ()}
+    blocks = [
+        replace(
+            block,
+            confined=bool(block.per) and all(name == block.per for name, used in asked if used == block.name),
+        )
+        for block in blocks
+    ]
     parameters = Parameters(blocks)
     if any(block.links for block in blocks):
         parameters = Parameters(_with_marginals(parameters))

@@ -1,5 +1,6 @@
 """From a job's keys and data to its problem and its simulators."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -9,38 +10,64 @@ from covey.errors import InputError
 from covey.job.experiment import Experiment
 from covey.job.functions import Loader
 from covey.job.members import Dataset, Member
-from covey.job.observations import Observer, default_priors, positive_names, scope
+from covey.job.observations import Observer, default_log_medians, positive_names, scope
 from covey.job.parameters import read_parameters
 from covey.job.places import at
 from covey.job.schema import JobKeys
 from covey.job.simulator import Simulator, share
 from covey.job.simulator_keys import SimulatorLoader
+from covey.job.statistical_keys import ParameterKeys
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
 
+VAGUENESS = 1.5  # the sd of the logarithm in a discrepancy's default priors
+ALIKE = 10.0  # the ratio of their medians within which experiments share them
+
+
+def _default_groups(
+    keys: JobKeys, datasets: Mapping[str, Dataset], job: str
+) -> list[dict[tuple[str, str], dict[str, float]]]:
+    """The default log medians, by experiment and column, in groups that are alike enough to share a prior."""
+    kinds: defaultdict[object, dict[tuple[str, str], dict[str, float]]] = defaultdict(dict)
+    for name, own in keys.experiments.items():
+        for column, noise in own.observe.items():
+            with at(f"{job}: experiments.{name}.observe.{column}"):
+                if medians := default_log_medians(datasets[name], column, noise):
+                    kinds[column, noise.scale, noise.discrepancy][name, column] = medians
+    groups = []
+    for kind in kinds.values():
+        alike = np.ptp([list(medians.values()) for medians in kind.values()], axis=0).max() < np.log(ALIKE)
+        groups += [kind] if alike else [{where: medians} for where, medians in kind.items()]
+    return groups
+
 
 def with_default_priors(keys: JobKeys, datasets: Mapping[str, Dataset], job: str) -> JobKeys:
     """The same job, with a parameter for each `sd` and `length` that a discrepancy leaves out."""
-    parameters, experiments = dict(keys.parameters), {}
-    columns = [
-        column for own in keys.experiments.values() for column, n in own.observe.items() if n.discrepancy
-    ]
-    for name, own in keys.experiments.items():
-        observe = dict(own.observe)
-        for column, noise in own.observe.items():
-            with at(f"{job}: experiments.{name}.observe.{column}"):
-                priors = default_priors(datasets[name], column, noise)
-                stem = f"{name}_" * (columns.count(column) > 1) + column.replace("/", "_")
-                names = {key: f"{stem}_discrepancy_{key}" for key in priors}
-                for key in (key for key in priors if names[key] in parameters):
-                    raise InputError(f'discrepancy: give {key} = "{names[key]}", or rename that parameter.')
-            if priors and noise.discrepancy:
-                parameters |= {names[key]: prior for key, prior in priors.items()}
-                observe[column] = noise.model_copy(
-                    update={"discrepancy": noise.discrepancy.model_copy(update=names)}
+    groups, parameters = _default_groups(keys, datasets, job), dict(keys.parameters)
+    observe = {name: dict(own.observe) for name, own in keys.experiments.items()}
+    columns = [next(iter(group))[1] for group in groups]
+    for group in groups:
+        (name, column), medians = next(iter(group.items()))
+        stem = f"{name}_" * (columns.count(column) > 1) + column.replace("/", "_")
+        names = {key: f"{stem}_discrepancy_{key}" for key in medians}
+        for key, parameter in names.items():
+            if parameter in parameters:
+                raise InputError(
+                    f'{job}: experiments.{name}.observe.{column}.discrepancy: give {key} = "{parameter}", '
+                    "or rename that parameter."
                 )
-        experiments[name] = own.model_copy(update={"observe": observe})
+            mu = round(float(np.mean([each[key] for each in group.values()])), 2)
+            parameters[parameter] = ParameterKeys(prior="lognormal", mu=mu, sigma=VAGUENESS)
+        for name, column in group:
+            noise = observe[name][column]
+            assert noise.discrepancy
+            observe[name][column] = noise.model_copy(
+                update={"discrepancy": noise.discrepancy.model_copy(update=names)}
+            )
+    experiments = {
+        name: own.model_copy(update={"observe": observe[name]}) for name, own in keys.experiments.items()
+    }
     return keys.model_copy(update={"parameters": parameters, "experiments": experiments})
 
 

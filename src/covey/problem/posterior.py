@@ -1,11 +1,13 @@
 """The log posterior, as a function of a point and the model outputs there."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from math import inf
 
 import numpy as np
 
-from covey.problem.arrays import Array, Mask, Matrix, Vector
+from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector
 from covey.problem.likelihoods import Term
 from covey.problem.likelihoods.restricted import Subspace
 from covey.problem.parameters import Parameters
@@ -63,6 +65,19 @@ class Problem:
     def in_likelihood(self) -> Mask:
         """The parameters that the likelihood reads by itself, not through the model."""
         return np.isin(np.arange(self.parameters.size), [i for term in self.terms for i in term.parameters])
+
+    @cached_property
+    def confined(self) -> dict[int, tuple[str, Indices]]:
+        """For each parameter that moves only its member's outputs: its block's name, and those outputs."""
+        places: defaultdict[str, list[int]] = defaultdict(list)
+        for term in self.terms:
+            for row, member in enumerate(() if term.members is None else term.members):
+                places[term.member_names[member]].append(term.first + row)
+        return {
+            self.parameters.spans[block.name].start + i: (block.name, np.array(places[member], np.intp))
+            for block in self.parameters.blocks
+            for i, member in enumerate(block.members if block.confined else ())
+        }
 
     def link(self, outputs: Array) -> Array:
         """Outputs on the scale where the noise is added."""

@@ -23,4 +23,4 @@ class Quantity:
         return points[..., self.index, None]
 
     def describe(self, labels: Sequence[str]) -> str:
-        return f"{self.value:g}" if self.index is None else labels[self.index]
+        return f"{self.value:g}" if self.index is None else f'"{labels[self.index]}"'

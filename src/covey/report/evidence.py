@@ -20,7 +20,7 @@ def _laplace(result: ResultData, view: PosteriorView) -> tuple[float, float]:
     if error is None or gaussian.doubts or not definite(gaussian.covariance):
         return nan, nan
     root = np.linalg.cholesky(gaussian.covariance)
-    points = gaussian.mode + stream(0, "evidence").standard_normal((2000, len(root))) @ root.T
+    points = gaussian.moved(stream(0, "evidence").standard_normal((2000, len(root))) @ root.T)
     inside = np.isfinite(result.problem.parameters.log_prior(points)).mean()
     volume = float(np.log(root.diagonal()).sum()) + len(root) / 2 * log(2 * pi)
     return (gaussian.lp + volume + log(inside), error) if inside > 0.9 else (nan, nan)

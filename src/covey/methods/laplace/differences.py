@@ -9,6 +9,7 @@ such a step is a whole number of the model's last place, or else under one, so t
 plainly wrong.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from math import comb, sqrt
@@ -124,9 +125,11 @@ class Differences:
         if self.central or len(self.columns) * self.problem.observations > PREFETCHED:
             return
         steps, values = self._choose(site), site.point[self.columns]
-        points = np.repeat(site.point[None], len(steps), axis=0)
         inside = values + steps < self.problem.parameters.upper[self.columns]
-        points[np.arange(len(steps)), self.columns] = np.where(inside, values + steps, values - steps)
+        moves = zip(
+            self.columns.tolist(), np.where(inside, values + steps, values - steps).tolist(), strict=True
+        )
+        points = self._stencil(site, list(moves), together=True)[0]
         self.evaluate(np.vstack([self._audit_points(site, steps, 1.0) if audited else site.point, points]))
 
     def learn(self, site: Site, jacobian: Matrix) -> None:
@@ -155,12 +158,30 @@ class Differences:
         steps = np.minimum(np.maximum(steps, self._least), widest)
         return _one_digit(np.maximum(steps, 32 * np.spacing(values)))
 
+    def _stencil(
+        self, site: Site, moves: list[tuple[int, float]], together: bool
+    ) -> tuple[Matrix, list[int]]:
+        """Points that set these parameters to these values, and each move's row among them.
+
+        If `together`, members move in one run, as none affects another (Curtis, Powell and Reid 1974).
+        """
+        confined, turns = self.problem.confined if together else {}, Counter[int]()
+        rows: dict[tuple[str | int, int], int] = {}
+        places = []
+        for j, _ in moves:
+            turns[j] += 1
+            places.append(rows.setdefault((confined[j][0] if j in confined else j, turns[j]), len(rows)))
+        points = np.repeat(site.point[None], len(rows), axis=0)
+        for row, (j, value) in zip(places, moves, strict=True):
+            points[row, j] = value
+        return points, places
+
     def _fill(self, site: Site, transposed: Matrix, pending: Indices) -> bool:
         """Difference the pending columns in one batch, and in further ones only where runs fail."""
         parameters, wanted = self.problem.parameters, 1 + self.central
         found: dict[int, list[tuple[float, Vector]]] = {int(j): [] for j in self.columns[pending]}
         steps = dict(zip(found, self.steps[pending].tolist(), strict=True))
-        untried = {j: list(MULTIPLES) for j in found}
+        untried, confined, first = {j: list(MULTIPLES) for j in found}, self.problem.confined, True
         while True:
             moves = []
             for j, have in found.items():
@@ -172,12 +193,14 @@ class Differences:
                         missing -= 1
             if not moves:
                 break
-            points = np.repeat(site.point[None], len(moves), axis=0)
-            for point, (j, value) in zip(points, moves, strict=True):
-                point[j] = value
-            runs = self.evaluate(points)
+            points, rows = self._stencil(site, moves, together=first)
+            runs, first = self.evaluate(points), False
             self.message = runs.message or self.message
-            for (j, value), outputs, ok in zip(moves, runs.outputs, runs.ok.tolist(), strict=True):
+            for (j, value), row, ok in zip(moves, rows, runs.ok[rows].tolist(), strict=True):
+                outputs = runs.outputs[row]
+                if j in confined:
+                    outputs, own = site.outputs.copy(), confined[j][1]
+                    outputs[own] = runs.outputs[row, own]
                 if ok:
                     found[j].append((value - site.point.item(j), outputs))  # the step really taken
         for j, have in found.items():

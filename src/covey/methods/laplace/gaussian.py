@@ -1,6 +1,8 @@
 """What VBayes and SQP return."""
 
-from covey.problem.arrays import Matrix, Vector, record
+import numpy as np
+
+from covey.problem.arrays import Mask, Matrix, Vector, record
 
 
 @record
@@ -16,3 +18,13 @@ class Gaussian:
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # any at all means that the result is not to be trusted
     roughness: float = 0.0  # the model's numerical noise relative to its outputs; 0 if none was seen
+    logged: Mask | None = None  # the parameters that it is really a normal of the logarithms of
+
+    def moved(self, steps: Matrix) -> Matrix:
+        """Draws, from normal ones with its covariance and a mean of zero."""
+        points = self.mode + steps
+        if self.logged is not None:
+            points[:, self.logged] = self.mode[self.logged] * np.exp(
+                steps[:, self.logged] / self.mode[self.logged]
+            )
+        return points

@@ -35,12 +35,10 @@ PENALTY = 1e6  # the drop in lp that stands for a failed run, so that the line s
 def sqp(problem: Problem, evaluate: Evaluator, seed: int, warm: Gaussian | None = None) -> Gaussian:
     """The mode, and the inverse of minus the log posterior's Hessian. `warm` is VBayes's result."""
     with np.errstate(all="ignore"):
-        return in_stages(
-            problem, evaluate, partial(_search, seed=seed, warm=warm), warm.mode if warm else None
-        )
+        return in_stages(problem, evaluate, partial(_search, seed=seed), warm)
 
 
-def _search(problem: Problem, evaluate: Evaluator, seed: int, warm: Gaussian | None) -> Gaussian:
+def _search(problem: Problem, evaluate: Evaluator, warm: Gaussian | None, seed: int) -> Gaussian:
     differences = Differences(problem, evaluate.remembering(), warm.roughness if warm else 0.0)
     ascent, notes = _begin(differences, seed, warm)
     for _ in range(ROUNDS):

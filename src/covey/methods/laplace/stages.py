@@ -1,33 +1,38 @@
 """VBayes and SQP under an adjusted prior: a series of plain searches, each from the last one's end."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from covey.errors import listing
-from covey.methods.laplace.adjusted import Adjusted, needs_adjusting, spreads_of
+from covey.methods.laplace.adjusted import Adjusted, needs_adjusting, rescaled, spreads_of
 from covey.methods.laplace.climb import climb
 from covey.methods.laplace.curvature import observed_precision
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.laplace.inversion import invert_differenced
+from covey.methods.laplace.logarithms import AtLogarithms, Logarithms
 from covey.methods.laplace.marginal import best_spreads
 from covey.methods.laplace.site import Site
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
 
-Search = Callable[[Problem, Evaluator], Gaussian]
+Search = Callable[[Problem, Evaluator, Gaussian | None], Gaussian]  # the last is a start near the mode
 BARRIERS = (1.0, 0.03, 1e-3)  # each costs about that much of the log posterior
 SETTLED = 0.03  # the last change of a hierarchy's spreads, in their sds
 SLACK = 0.005  # the barrier's share of the precision, below which it is left in
+RESCALED = "The mode of a field is that of its normal scores."
 MOST_STAGES = 15
 ROUGH, ITERATIONS = 0.05, 50  # the tolerance of the stages before the last, and their limit
 
 
 def _adjusted(problem: Problem, start: Vector, barrier: float) -> tuple[Problem, Adjusted]:
     prior = Adjusted(problem.parameters, start, spreads_of(problem.parameters), barrier)
-    return Problem(prior, problem.terms, problem.modelled, problem.vectorized), prior
+    stage = copy(problem)
+    stage.parameters = prior
+    return stage, prior
 
 
 def _notes(prior: Adjusted, found: Gaussian, covariance: Matrix) -> list[str]:
@@ -38,7 +43,7 @@ def _notes(prior: Adjusted, found: Gaussian, covariance: Matrix) -> list[str]:
             "other parameters integrated out. Theirs is the mode given that."
         )
     if prior.rescaled.any():
-        notes.append("The mode of a field is that of its normal scores.")
+        notes.append(RESCALED)
     if prior.conditions:
         normals, counts = (
             prior.normals(found.mode),
@@ -66,11 +71,19 @@ def _without_barrier(stage: Problem, prior: Adjusted, found: Gaussian) -> Matrix
     return invert_differenced(precision, 1e-5 * np.sqrt(abs(precision.diagonal()))).covariance
 
 
-def in_stages(problem: Problem, evaluate: Evaluator, search: Search, start: Vector | None = None) -> Gaussian:
-    """`search` is the method itself, which makes the last stage. `start` is near the mode, if it is given."""
-    parameters = problem.parameters
+def in_stages(
+    problem: Problem, evaluate: Evaluator, search: Search, warm: Gaussian | None = None
+) -> Gaussian:
+    """`search` is the method itself, which makes the last stage."""
+    parameters, start = problem.parameters, warm.mode if warm else None
     if not needs_adjusting(parameters):
-        return search(problem, evaluate)
+        return search(problem, evaluate, warm)
+    if (scale := Logarithms(problem, rescaled(parameters))).logged.any():
+        with scale.witnessed():
+            found = in_stages(
+                scale.problem, AtLogarithms(evaluate, scale), search, warm and scale.inward(warm)
+            )
+        return replace(scale.outward(found), notes=tuple(dict.fromkeys((*found.notes, RESCALED))))
     evaluate, held = evaluate.remembering(), spreads_of(parameters)
     barriers = list(BARRIERS[: 2 * (start is None and bool(parameters.conditions))])
     point, settled = parameters.start if start is None else start, start is not None or not len(held)
@@ -91,7 +104,7 @@ def in_stages(problem: Problem, evaluate: Evaluator, search: Search, start: Vect
             )
             point, settled = spreads.point, spreads.shift < SETTLED
     stage, prior = _adjusted(problem, point, BARRIERS[-1])
-    found = search(stage, evaluate)
+    found = search(stage, evaluate, warm)
     covariance, doubts = _without_barrier(stage, prior, found), found.doubts
     if np.isnan(covariance).any() and not doubts:
         doubts = ("Only a constraint holds the mode in place, so no variance is given. Use MCMC.",)

@@ -38,7 +38,7 @@ def vbayes(problem: Problem, evaluate: Evaluator, seed: int) -> Gaussian:
         return in_stages(problem, evaluate, partial(_search, seed=seed))
 
 
-def _search(problem: Problem, evaluate: Evaluator, seed: int) -> Gaussian:
+def _search(problem: Problem, evaluate: Evaluator, warm: Gaussian | None, seed: int) -> Gaussian:
     differences = Differences(problem, evaluate.remembering())
     ascent = Ascent(first_site(differences, seed), differences)
     ending, notes = second_opinions(finish(ascent), seed)

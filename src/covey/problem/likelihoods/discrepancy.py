@@ -64,7 +64,7 @@ class Discrepancy(Term):
     def describe(self, labels: Sequence[str]) -> str:
         return (
             f"normal noise{' in the logarithm' * self.log_scale} with sd "
-            f"{describe_noise(self.sd, self.levels, labels)}, and a discrepancy along {self.along_column}"
+            f'{describe_noise(self.sd, self.levels, labels)}, and a discrepancy along "{self.along_column}"'
             f"{' in each member' * (self.members is not None)} with sd {self.size.describe(labels)}, "
             f"length {self.length.describe(labels)} and the {self.kernel} kernel"
         )

@@ -19,7 +19,7 @@ def _trigamma_gap(df: float) -> float:
 
 
 def describe_noise(sd: Vector, levels: Sequence[int], labels: Sequence[str]) -> str:
-    factors = [labels[index] for index in levels]
+    factors = [f'"{labels[index]}"' for index in levels]
     if np.ptp(sd) > 0:
         factors.append("each row's stated error")
     elif sd[0] != 1 or not factors:
@@ -71,7 +71,7 @@ class Noise(Term):
         size, scale = describe_noise(self.sd, self.levels, labels), " in the logarithm" * self.log_scale
         if self.normal:
             return f"{kind} normal errors{scale}, with sd {size}"
-        df = f"{self.df:g}" if self.df_parameter is None else labels[self.df_parameter]
+        df = f"{self.df:g}" if self.df_parameter is None else f'"{labels[self.df_parameter]}"'
         return f"{kind} Student-t errors{scale}, with scale {size} and {df} degrees of freedom"
 
     @cached_property

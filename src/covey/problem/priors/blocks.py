@@ -31,6 +31,7 @@ class Parameter:
     field: Field | None = None
     per: str = ""  # the experiment whose fitted members each have an element
     members: tuple[str, ...] = ()
+    confined: bool = False  # whether each element is seen only by the members of its name
 
     @property
     def labels(self) -> list[str]:
