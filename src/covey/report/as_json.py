@@ -6,8 +6,9 @@ import numpy as np
 
 from covey.report.data import ResultData
 from covey.report.findings import informed_parts
-from covey.report.misfit import fit_lines, remedies
+from covey.report.misfit import fit_lines
 from covey.report.progress import phase
+from covey.report.remedies import remedies
 from covey.report.verdict import answers
 from covey.store.layout import method_groups
 

@@ -1,6 +1,5 @@
 """The numbers of a result. Summaries, figures and the page are made from these, and are not known here."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from functools import cached_property, reduce
 from operator import add
@@ -14,13 +13,14 @@ from covey.assess.bounds import Pile, piles
 from covey.assess.fit import NARROWING, FitCheck, check_fits, inputs_of
 from covey.assess.holdout import HeldOut
 from covey.assess.informed import CONFLICT, Informed, informed
-from covey.assess.modes import Mode, assign, find_modes
+from covey.assess.modes import Mode, find_modes
 from covey.assess.view import PosteriorView, whose_draws
 from covey.job.own_files import named_in
-from covey.methods.mcmc.diagnostics import Diagnostics, diagnose, tabulate
+from covey.methods.mcmc.diagnostics import Diagnostics
 from covey.methods.mcmc.pooling import Moments
 from covey.methods.protocol import MethodState
 from covey.problem.arrays import Array, Matrix, Vector
+from covey.report.derived import QUANTILES, Statistics, by_mode, of_draws, of_gaussian
 from covey.store import layout
 from covey.store.content import Appraisal, Contents
 from covey.store.reader import SLAB_VALUES
@@ -29,24 +29,6 @@ from covey.store.views import diagnostics_of, view_of
 if TYPE_CHECKING:
     import pandas
     import xarray
-
-QUANTILES = {"q05": 0.05, "q50": 0.5, "q95": 0.95}
-
-
-def _by_label(arrays: Mapping[str, Array], leading: int) -> Iterator[tuple[str, Array]]:
-    for name, array in arrays.items():
-        if array.ndim == leading:
-            yield name, array
-        else:
-            yield from ((f"{name}[{i}]", array[..., i]) for i in range(array.shape[-1]))
-
-
-def _described(draws: Array) -> dict[str, float]:
-    finite = draws[np.isfinite(draws)]
-    if len(finite) < 2:
-        return dict.fromkeys(("mean", "sd", *QUANTILES), np.nan)
-    quantiles = dict(zip(QUANTILES, np.quantile(finite, list(QUANTILES.values())).tolist(), strict=True))
-    return {"mean": float(finite.mean()), "sd": float(finite.std(ddof=1)), **quantiles}
 
 
 class ResultData:
@@ -175,43 +157,29 @@ class ResultData:
         return self._appraisal.derived
 
     @cached_property
-    def derived_statistics(self) -> dict[str, dict[str, float]]:
+    def derived_statistics(self) -> Statistics:
         """By label: the draws' statistics as for a parameter, and each Gaussian's value at its mode and sd.
 
         Without draws, the mean, the sd and the quantiles are those of the Gaussian that `view` has.
         """
-        found: dict[str, dict[str, float]] = {}
-        for label, draws in _by_label(self.derived, 2):
-            found[label] = _described(draws) | {"map": float(draws.flat[self.lp.argmax()])}
-            if np.isfinite(draws).all() and np.ptp(draws):
-                row = tabulate([diagnose(draws)])
-                found[label] |= {field.name: float(getattr(row, field.name)[0]) for field in fields(row)}
+        found = of_draws(self.derived, self.lp)
         for method, values in self._appraisal.derived_from.items():
-            for label, draws in _by_label(values, 1):
-                described, own = _described(draws[1:]), found.setdefault(label, {})
+            for label, described in of_gaussian(values, method).items():
+                own = found.setdefault(label, {})
                 own |= described if not self.derived and self.view and self.view.method == method else {}
-                own |= {f"{method}_mode": float(draws[0]), f"{method}_sd": described["sd"]}
+                own |= {f"{method}_mode": described[f"{method}_mode"], f"{method}_sd": described["sd"]}
         return found
 
     @cached_property
-    def derived_estimates(self) -> dict[str, dict[str, float]]:
+    def derived_estimates(self) -> Statistics:
         """As those, but all from `view`, which is a Gaussian beside draws that have not mixed."""
         if self.view is None or self.view.chains is not None:
             return self.derived_statistics
-        method = self.view.method
-        each = _by_label(self._appraisal.derived_from.get(method, {}), 1)
-        return {label: _described(draws[1:]) | {f"{method}_mode": float(draws[0])} for label, draws in each}
+        return of_gaussian(self._appraisal.derived_from.get(self.view.method, {}), self.view.method)
 
     @cached_property
-    def derived_by_mode(self) -> list[dict[str, dict[str, float]]]:
-        if not (self.modes and self.derived):
-            return [{} for _ in self.modes]
-        points = self.chains.reshape(len(self.parameters), -1).T
-        labels = assign([mode.cuts for mode in self.modes], points)
-        return [
-            {label: _described(draws.ravel()[labels == index]) for label, draws in _by_label(self.derived, 2)}
-            for index in range(len(self.modes))
-        ]
+    def derived_by_mode(self) -> list[Statistics]:
+        return by_mode(self.derived, self.chains, self.modes)
 
     @property
     def holdout(self) -> list[HeldOut]:

@@ -9,6 +9,7 @@ import numpy as np
 from covey.errors import listing
 from covey.report import ensemble, findings, held_out, misfit, progress
 from covey.report.data import ResultData
+from covey.report.remedies import remedies
 from covey.report.words import number, share
 
 MOST_MODES, MOST_NAMES = 4, 3
@@ -168,7 +169,7 @@ def next_steps(result: ResultData) -> Iterator[str]:
         yield f'Add "mcmc" to the methods{check}.'
     elif view is None and result.status == "finished":
         yield 'For a posterior, add another method, such as "mcmc".'
-    yield from misfit.remedies(result)
+    yield from remedies(result)
     if result.piles and not result.provisional:
         names = listing((result.parameters[index] for index in result.piles), MOST_NAMES)
         yield f"A bound decides the estimate of {names}. Move it, unless it is physical."
