@@ -205,6 +205,8 @@ class ResultData:
     @property
     def provisional(self) -> bool:
         """Whether the method behind `view` is unfinished or in doubt."""
+        if self.checkpoint.rounding:
+            return True
         view, state = self.view, self._answer or self.checkpoint.mcmc
         if view and view.chains is None:
             return bool(view.normal.doubts)
