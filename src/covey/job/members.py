@@ -137,9 +137,13 @@ def _listed(keys: ExperimentKeys, folder: Path, name: str) -> Dataset:
         [column for column in listed.names if column not in ("data", "name")],
     )
     folder = (folder / keys.each).parent if isinstance(keys.each, str | PathLike) else folder
+    others = [column for column in others if any(listed.text(column))]
     numeric = [column for column in others if listed.column(column).dtype.kind == "f"]
     for column in numeric:
-        _filled(listed, column)
+        if not (sound := np.isfinite(listed.columns[column])).all():
+            raise InputError(
+                f'{listed.place(int(sound.argmin()))}, column "{column}": needs a finite number.'
+            )
     members, wholes, first = [], [], 0
     for row, (member, file) in enumerate(zip(_names(listed, files), files, strict=True)):
         with at(listed.place(row)):

@@ -169,9 +169,7 @@ class Statement:
             )
         loader = SimulatorLoader(self._job, self.loader, self.noise_names)
         simulator = loader.load(keys, experiment, scope(self.parameters, member.name, keys.uses))
-        return (
-            replace(simulator, name=f'{simulator.name} (for "{member.name}")') if member.name else simulator
-        )
+        return replace(simulator, name=f"{simulator.name}[{member.name}]") if member.name else simulator
 
     def _problem(self) -> Problem:
         """Those that the noise or a prior reads are taken not to affect a Python model, until tried."""
