@@ -10,6 +10,7 @@ NAMES = (
     "gaussians",
     "metropolis_step",
     "checkpoints",
+    "store",
     "overheads",
     "workers",
     "spread",

@@ -4,6 +4,7 @@ import csv
 import io
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Annotated
 
 import numpy as np
@@ -78,11 +79,16 @@ def test_a_large_store_is_mapped_and_outlives_its_file(monkeypatch):
     assert np.array_equal(covey.run(job).runs["line.y[1]"], small.runs["line.y[1]"])
 
 
-def test_a_full_store_says_so_and_the_answer_is_the_same(monkeypatch, caplog):
+@pytest.mark.parametrize("limit", ["MOST_STORED", "ALWAYS_STORED"])
+def test_a_full_store_says_so_and_the_answer_is_the_same(monkeypatch, caplog, limit):
     whole = covey.run(job_of([], mcmc=SHORT))
-    monkeypatch.setattr(writer, "MOST_STORED", 8000)
+    monkeypatch.setattr(writer, limit, 8000)
+    if limit == "ALWAYS_STORED":
+        monkeypatch.setattr(writer.Room.__init__, "__defaults__", (0, 0, 64, 64))
+        monkeypatch.setattr(writer.shutil, "disk_usage", lambda path: SimpleNamespace(free=9000))
     result = covey.run(job_of([], mcmc=SHORT))
     assert "No more will be kept" in caplog.text and "was full" in result.runs.attrs["caveats"][0]
+    assert f"{result.contents.runs.dropped:,} were not kept" in str(result)
     assert len(result.runs) + result.contents.runs.dropped == result.total_runs
     assert np.array_equal(result.contents.draws, whole.contents.draws)
 

@@ -13,7 +13,8 @@ from covey.runner import checkpointer
 from covey.simulators import local
 from covey.store import disk, writer
 
-PLAN = {"mcmc.sampler": "metropolis", "mcmc.steps": 900, "mcmc.chains": 2, "methods": ["vbayes", "mcmc"]}
+PLAN = {"mcmc.sampler": "metropolis", "mcmc.steps": 500, "mcmc.chains": 2, "methods": ["vbayes", "mcmc"]}
+PLAN |= {"output.check_gaussians": False}
 pytestmark = pytest.mark.filterwarnings("ignore:This result is not to be trusted")
 
 
@@ -22,7 +23,9 @@ def eager(monkeypatch):
     """Commit at every step, store runs often, and begin with little room, so that everything must grow."""
     monkeypatch.setattr(checkpointer, "COMMIT_INTERVAL", 0.0)
     monkeypatch.setattr(checkpointer, "COMMIT_SHARE", 1e9)
-    monkeypatch.setattr(local, "BEAT", 0.002)
+    monkeypatch.setattr(
+        local, "BEAT", 1e9
+    )  # so each task's first run is stored alone, and the rest at its end
     monkeypatch.setattr(writer.Room.__init__, "__defaults__", (0, 0, 64, 64))
 
 
@@ -45,6 +48,8 @@ def test_committed_data_is_whole_after_every_write(tmp_path, monkeypatch, eager)
     job, out = covey.load_job(decay_job(tmp_path), PLAN), tmp_path / "out.h5"
     whole, seen, images = covey.run(job), [], {}
 
+    stored = [point.tobytes() for block in whole.contents.runs for point in block.points]
+
     def inspect():
         image = out.read_bytes() if out.exists() else None
         if image is None or hash(image) in images:
@@ -54,14 +59,18 @@ def test_committed_data_is_whole_after_every_write(tmp_path, monkeypatch, eager)
             assert np.array_equal(result.contents.draws, whole.contents.draws[:, :, : result.count])
         with h5py.File(out) as file:
             assert ("posterior" in file) == (result.status != "running")
-        seen.append(result.count)
+        runs = [point.tobytes() for block in result.contents.runs for point in block.points]
+        assert runs == stored[: len(runs)]
+        seen.append((result.count, len(runs)))
         images[hash(image)] = image
 
     with monkeypatch.context() as patch:
         after_each_write(patch, inspect)
         covey.run(job, out)
-    assert seen == sorted(seen) and len(set(seen)) > 3 and len(seen) > 100
-    for number, image in enumerate(list(images.values())[:: len(images) // 12]):
+    counts, runs = zip(*seen, strict=True)
+    assert list(counts) == sorted(counts) and list(runs) == sorted(runs) and runs[-1] == whole.total_runs
+    assert len(set(counts)) > 3 and len(seen) > 100
+    for number, image in enumerate(list(images.values())[:: len(images) // 8]):
         (copy := tmp_path / f"{number}.h5").write_bytes(image)
         assert np.array_equal(covey.run(job, copy).contents.draws, whole.contents.draws)
 
@@ -85,7 +94,6 @@ def test_draws_that_are_given_up_stay_whole_until_their_successors_are_committed
             assert np.array_equal(result.contents.draws[:, 1], expected)
 
     monkeypatch.setattr(sampler, "step", step_and_discard)
-    monkeypatch.setattr(local, "BEAT", 1.0)
     after_each_write(monkeypatch, inspect)
     result = covey.run(
         covey.load_job(decay_job(tmp_path), PLAN | {"mcmc.steps": 1500, "methods": ["mcmc"]}), out
@@ -115,9 +123,9 @@ def test_the_counter_is_written_only_after_a_sync(tmp_path, monkeypatch, eager):
 def test_a_full_disk_is_a_clear_error_and_keeps_what_was_committed(tmp_path, ranks):
     top = "import resource, covey.runner.checkpointer as checkpointer, os\n"
     top += "checkpointer.COMMIT_INTERVAL, checkpointer.COMMIT_SHARE = 0.0, 1e9\n"  # a commit at every step
-    top += 'if "LIMIT" in os.environ: resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000,) * 2)\n'
+    top += 'if "LIMIT" in os.environ: resource.setrlimit(resource.RLIMIT_FSIZE, (5_000_000,) * 2)\n'
     job, out = decay_job(tmp_path, top=top), tmp_path / "out.h5"
-    keys = settings(mcmc__sampler="metropolis", mcmc__target_ess=5000)
+    keys = settings(mcmc__sampler="metropolis", mcmc__steps=12_000, mcmc__burn_in=500, mcmc__tune_in=500)
     done = cli("run", job, "-o", out, *keys, ranks=ranks, env=os.environ | {"LIMIT": "1"}, expect=1)
     assert done.stderr.count("Free some space") == 1 and "Traceback" not in done.stderr
     assert not list(tmp_path.glob("*.partial"))

@@ -97,7 +97,8 @@ class TaskEvaluator:
         return self._batch(points, singly=True)
 
     def one(self, point: Vector) -> Vector | None:
-        if not self._direct or self.remaining < 1 or (self._knows_any and self._known.has(point)):
+        tally = self.tally
+        if not self._direct or sum(tally.counts) >= tally.allowed or self._known.may_have(point):
             runs = self.singly(point[None])
             return runs.outputs[0] if runs.ok[0] else None
         parts = []

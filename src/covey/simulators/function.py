@@ -135,8 +135,8 @@ class FunctionModel:
         except (Exception, SystemExit) as error:
             return self._failure(error)
 
-    def one(self, point: Vector) -> Vector | Runs:
-        """The observed outputs alone, or how the run failed. It has the least overhead."""
+    def one(self, point: Vector) -> tuple[Vector, Raw] | Runs:
+        """The observed outputs and all the outputs, or how the run failed. It has the least overhead."""
         try:
             returned = self._call(point, self._alone)
             if (
@@ -146,15 +146,16 @@ class FunctionModel:
                 and returned.shape == self._shape
             ):
                 outputs: Vector = returned.flatten()
+                raw: Raw = {BARE: outputs}
             else:
-                outputs = observed_values(
-                    self._simulator, self._outputs(returned, int(self._vectorized)), self._shape
-                ).ravel()
+                raw = self._outputs(returned, int(self._vectorized))
+                outputs = observed_values(self._simulator, raw, self._shape).ravel()
+                raw = Stacked(raw, 1)[0] if self._vectorized else raw
         except (Exception, SystemExit) as error:
             return self._failure(error)
         if isfinite(outputs.dot(outputs)) or np.isfinite(outputs).all():
-            return outputs
-        return graded(self._simulator, outputs[None])
+            return outputs, raw
+        return graded(self._simulator, outputs[None], (raw,))
 
     def close(self) -> None:
         """A function in this process holds nothing to release."""

@@ -21,6 +21,8 @@ class RunIndex:
         self._positions = [simulator.positions for simulator in simulators]
         self._calls: list[dict[bytes, tuple[bytes, bytes, str]]] = [{} for _ in simulators]
         self._points: set[bytes] = set()
+        self._places = sorted({int(read[0]) for read in self._read if len(read)})
+        self._values: set[float] = set()  # at those places, by which most points are quickly ruled out
 
     def __bool__(self) -> bool:
         return any(self._calls)
@@ -35,6 +37,7 @@ class RunIndex:
         entry = runs.status.tobytes(), runs.outputs.tobytes(), runs.message
         calls[key] = min(entry, calls.get(key, entry))
         self._points.add((points[0, self._modelled] + 0.0).tobytes())
+        self._values.update(points[0, self._places].tolist())
 
     def get(self, simulator: int, key: bytes) -> Runs | None:
         if (entry := self._calls[simulator].get(key)) is None:
@@ -45,9 +48,12 @@ class RunIndex:
     def find(self, simulator: int, points: Matrix | Vector) -> Runs | None:
         return self.get(simulator, self.key(simulator, points)) if self._calls[simulator] else None
 
-    def has(self, point: Vector) -> bool:
-        """Whether any simulator has been run there."""
-        return any(self.key(simulator, point) in calls for simulator, calls in enumerate(self._calls))
+    def may_have(self, point: Vector) -> bool:
+        """False if no simulator that reads a parameter has been run there. Each step of a chain asks."""
+        for place in self._places:  # noqa: SIM110 (a generator takes several times as long)
+            if point.item(place) in self._values:
+                return True
+        return False
 
     def whole_runs(self, only: Sequence[int] | None = None) -> tuple[Matrix, Runs]:
         """The points that have been through every simulator, or `only` some, in order.

@@ -1,7 +1,6 @@
 """Model calls made in this process."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from time import perf_counter
 
 from covey.problem.arrays import Vector
@@ -44,14 +43,21 @@ class LocalBackend:
 
     def one(self, simulator: int, point: Vector) -> Vector | Runs:
         direct = self._direct[simulator]
-        if direct is None or self._recorder.keeps_all or self.seconds >= SECONDS_A_CALL * self.calls:
+        if direct is None:
             return single(self.run([(simulator, point[None])])[0])
         if self._replaying and (found := self._replay.find(simulator, point)):
             return single(found)
         began = perf_counter()
         outcome = direct(point)
-        self._pulse(ended := self._timed(began))
-        return replace(outcome, seconds=ended - began) if isinstance(outcome, Runs) else outcome
+        ended = self._timed(began)
+        if isinstance(outcome, Runs):
+            self._check()
+            outcome = self._recorder.offer(simulator, point[None], outcome, ended - began)
+        elif self._recorder.keeps_all or ended - began > SECONDS_A_CALL:
+            self._check()
+            self._recorder.add_success(simulator, point, outcome[1], ended - began)
+        self._pulse(ended)
+        return outcome if isinstance(outcome, Runs) else outcome[0]
 
     def _call(self, call: Call, probe: bool) -> Runs:
         began = perf_counter()

@@ -56,7 +56,9 @@ def worth_keeping(seconds: float, runs: Runs) -> bool:
 def _stacked(raws: Sequence[Raw]) -> dict[str, NDArray[Any]]:
     """A point of a vectorized call that gave nothing gets NaN."""
     first = next(filter(None, raws), {})
-    blank = {name: np.full(values.shape, np.nan) for name, values in first.items()}
+    blank = {
+        name: np.full(v.shape, np.nan if v.dtype.kind == "f" else 0, v.dtype) for name, v in first.items()
+    }
     return {name: np.array([raw.get(name, blank[name]) for raw in raws]) for name in first}
 
 

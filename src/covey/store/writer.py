@@ -33,6 +33,7 @@ from covey.store.reader import COUNTER, Reader
 from covey.store.skeleton import Skeleton
 
 MOST_STORED = 32 << 30  # bytes of runs
+ALWAYS_STORED = 1 << 30  # beyond this, runs are kept only while they leave the disk room to finish the file
 Sources = Sequence[Iterable[RunBlock]]
 log = logging.getLogger("covey")
 
@@ -156,14 +157,20 @@ class Writer:
     def record(self, blocks: Sequence[RunBlock]) -> None:
         """Add to the store of runs. A kill cannot lose them; a power cut can lose the last second."""
         data = b"".join(map(framed, blocks))
-        if (needed := self._stored + len(data)) > MOST_STORED:
+        needed = self._stored + len(data)
+        if needed > (most := self._most_stored(needed)):
             if not self._dropped:
-                log.warning("%s holds %d GiB of runs. No more will be kept.", self.path, MOST_STORED >> 30)
+                cause = "the limit" if most == MOST_STORED else "all that its disk has room for"
+                log.warning(
+                    "%s holds %.1f GiB of runs, %s. No more will be kept.",
+                    self.path,
+                    self._stored / 2**30,
+                    cause,
+                )
             self._dropped += sum(len(block.status) for block in blocks)
             return
         if needed > self._room.runs:
-            room = replace(self._room, runs=min(2 * needed, MOST_STORED))
-            self._rebuild(self._committed, "running", {}, room)
+            self._rebuild(self._committed, "running", {}, replace(self._room, runs=min(2 * needed, most)))
         with disk.writing(self.path):
             disk.write(self._descriptor, self._offsets["checkpoint/runs"] + self._stored, data)
             self._stored = needed
@@ -171,6 +178,13 @@ class Writer:
                 disk.sync(self._descriptor)
                 self._ownership.check()  # or runs would go on being paid for
                 self._synced = monotonic()
+
+    def _most_stored(self, needed: int) -> int:
+        """Each rebuilding makes a copy, so a third of what is free is as much as can be taken."""
+        if needed <= self._room.runs:
+            return MOST_STORED
+        with disk.writing(self.path):
+            return min(MOST_STORED, max(ALWAYS_STORED, shutil.disk_usage(self.path.parent).free // 3))
 
     def _rebuild(self, checkpoint: Checkpoint, status: str, pointwise: Pointwise, least: Room) -> None:
         with self._ownership.checked(), Reader(self.path) as old:
