@@ -64,6 +64,16 @@ def test_every_run_is_kept_with_all_its_outputs():
     assert bad["line.y[0]"].isna().all() and (runs.seconds > 0).all()
 
 
+def test_a_vectorized_model_s_runs_are_kept_but_for_those_of_mcmc(tmp_path):
+    keys = {"methods": ["vbayes"], "experiments.decay.vectorized": True}
+    first = covey.run(covey.load_job(decay_job(tmp_path), keys), tmp_path / "out.h5")
+    runs = first.runs[first.runs.method == "vbayes"]
+    assert len(runs) == first.evaluations["vbayes"] and "vectorized" in first.runs.attrs["caveats"][0]
+    assert np.allclose(runs["decay.y[2]"], runs["size"] * np.exp(-runs.rate))
+    again = covey.run(covey.load_job(tmp_path / "job.toml", keys), reuse=tmp_path / "out.h5")
+    assert again.evaluations == {"vbayes": 0}
+
+
 def test_covey_runs_writes_the_table_but_never_over_the_job(tmp_path):
     result = covey.run(covey.load_job(decay_job(tmp_path), {"methods": ["vbayes"]}), tmp_path / "out.h5")
     rows = list(csv.DictReader(io.StringIO(cli("runs", tmp_path / "out.h5").stdout)))

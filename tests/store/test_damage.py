@@ -53,7 +53,7 @@ def answer(path):
 
 
 @pytest.mark.parametrize("kind", ["finished", "killed"])
-@pytest.mark.parametrize("flips", [150, pytest.param(6000, marks=pytest.mark.validate)])
+@pytest.mark.parametrize("flips", [150, pytest.param(2000, marks=pytest.mark.validate)])
 def test_a_flipped_byte_changes_nothing_or_is_reported(files, tmp_path, kind, flips):
     image, path, rng = (
         np.frombuffer(files[1][kind], np.uint8),

@@ -86,7 +86,8 @@ def _date(time: float) -> str:
 
 def runs_caveats(contents: Contents) -> list[str]:
     """Why the table may have fewer rows than there were runs."""
-    caveats = ["Every model is vectorized, so only slow calls were kept."] * contents.study.vectorized
+    caveats = ["Every model is vectorized, so the quick calls of MCMC and of checks were not kept."]
+    caveats *= contents.study.vectorized
     if contents.runs.dropped:
         caveats.append(f"The store of runs was full, and {contents.runs.dropped:,} later ones were not kept.")
     return caveats

@@ -16,7 +16,7 @@ from covey.problem.seams import UNLIMITED, Runs, join
 from covey.runner.checkpointer import Checkpointer
 from covey.simulators.index import RunIndex, Selector
 from covey.simulators.past_runs import past_runs
-from covey.simulators.recording import CHECKS, RECHECK, REUSED, RunBlock
+from covey.simulators.recording import CHECKS, RECHECK, RunBlock
 from covey.store.content import Checkpoint, Cost, Cursor
 
 
@@ -144,7 +144,7 @@ class Books:
                     replay.add(*call)
             elif block.method == RECHECK or (own and block.step >= cursor.began) or (keys and not keys[0]):
                 continue
-            elif keeps_all or block.method == REUSED:
+            elif keeps_all(block.method):
                 for run in selector.runs(block, keys):
                     known.add(*run)
         return known, replay

@@ -173,7 +173,7 @@ class OldResult:
             cause = "too few of them lie within the priors to be tried again"
             if len(points) < 2:
                 cause = "it holds too few with all that this job observes"
-                cause += " (quick runs of vectorized models are not kept)" * self._study.vectorized
+                cause += " (MCMC's quick runs of vectorized models are not kept)" * self._study.vectorized
             log.warning("None of the runs of %s is reused, as %s.", self.path, cause)
             return 0
         affordable = np.nan_to_num(SECONDS_FOR_TRIES * len(points) / seconds)  # format 1 has no times

@@ -65,7 +65,7 @@ class TaskEvaluator:
         self._problem = problem
         self._simulators = simulators
         self._backend = backend
-        self._known, self._knows_any = known, bool(known)
+        self._known = known
         self._remember = remember
         self._memory: OrderedDict[tuple[int, bytes], Runs] = OrderedDict()
         self._direct = not remember and all(each.free and not each.formats for each in simulators)
@@ -135,7 +135,7 @@ class TaskEvaluator:
     def _keys(self, index: int, points: Matrix) -> list[tuple[int, bytes]] | None:
         """What this simulator would read at each point, if its runs are remembered or any is known."""
         remembered = self._remember or not self._simulators[index].free
-        if not (remembered or self._knows_any):
+        if not (remembered or self._known.may_have_any(points)):
             return None
         keys = [(index, self._known.key(index, point)) for point in points]
         for key in keys:

@@ -55,6 +55,9 @@ class RunIndex:
                 return True
         return False
 
+    def may_have_any(self, points: Matrix) -> bool:
+        return bool(self._values) and not self._values.isdisjoint(points[:, self._places].ravel().tolist())
+
     def whole_runs(self, only: Sequence[int] | None = None) -> tuple[Matrix, Runs]:
         """The points that have been through every simulator, or `only` some, in order.
 

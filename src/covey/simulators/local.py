@@ -30,6 +30,7 @@ class LocalBackend:
         self._models = models
         self._direct = [model.one if isinstance(model, FunctionModel) else None for model in models]
         self._replay, self._replaying, self._recorder = replay, bool(replay), recorder
+        self._keeps_all = recorder.keeps_all(recorder.method)
         self._beat, self._check = beat, check
         self._due = 0.0
         self.calls = 0
@@ -53,7 +54,7 @@ class LocalBackend:
         if isinstance(outcome, Runs):
             self._check()
             outcome = self._recorder.offer(simulator, point[None], outcome, ended - began)
-        elif self._recorder.keeps_all or ended - began > SECONDS_A_CALL:
+        elif self._keeps_all or ended - began > SECONDS_A_CALL:
             self._check()
             self._recorder.add_success(simulator, point, outcome[1], ended - began)
         self._pulse(ended)

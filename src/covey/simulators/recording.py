@@ -18,7 +18,8 @@ CHECKS = "checks"  # trying the models, judging a Gaussian, and outputs for each
 RECHECK = "recheck"  # stored points that were run again, to see that the model is the same
 REUSED = "reused"
 
-# If every model is vectorized, quicker calls are simply made again: storing them would cost more.
+# If every model is vectorized, these make millions of runs, which cost less to repeat than to keep.
+PROLIFIC = ("mcmc", CHECKS, RECHECK)
 SECONDS_A_CALL, SECONDS_A_POINT, SECONDS_AN_OUTPUT = 2e-3, 1e-4, 4e-8
 
 
@@ -63,14 +64,17 @@ def _stacked(raws: Sequence[Raw]) -> dict[str, NDArray[Any]]:
 
 
 class Recorder:
-    """Keeps every run, unless all the job's models are vectorized and the call was quick."""
+    """Keeps every run, but for the quick calls of MCMC and of checks if every model is vectorized."""
 
     def __init__(self, simulators: Sequence[Simulator]) -> None:
         self._keys = [key_of(simulator) for simulator in simulators]
-        self.keeps_all = not all(simulator.vectorized for simulator in simulators)
+        self._vectorized = all(simulator.vectorized for simulator in simulators)
         self.method, self.step = CHECKS, 0
         self._blocks: list[RunBlock] = []
         self._alike: dict[tuple[Any, ...], list[tuple[Vector, Raw, float, float]]] = {}
+
+    def keeps_all(self, method: str) -> bool:
+        return not self._vectorized or method not in PROLIFIC
 
     def offer(self, simulator: int, points: Matrix, runs: Runs, seconds: float) -> Runs:
         """Add a call, unless an outage could explain it. It then comes back with its time, for later."""
@@ -80,7 +84,7 @@ class Recorder:
         return runs
 
     def add(self, simulator: int, points: Matrix, runs: Runs, seconds: float) -> None:
-        if not (self.keeps_all or worth_keeping(seconds, runs)):
+        if not (self.keeps_all(self.method) or worth_keeping(seconds, runs)):
             return
         count = len(points)
         if count == 1 and not runs.status[0]:

@@ -158,15 +158,13 @@ class Reader:
                 raise ValueError(f"/{path} fails its checksum")
         return values
 
+    def _column(self, group: str, name: str) -> Any:
+        with self._intact():
+            return self._array(f"{group}/{name if name in self._file[group] else unspaced(name)}")
+
     def pointwise(self) -> Pointwise:
         names = [variable_name(term.experiment, term.column) for term in self.study.terms]
-        return {
-            group: [
-                self._array(f"{group}/{name if name in self._file[group] else unspaced(name)}")
-                for name in names
-            ]
-            for group in self.pointwise_groups
-        }
+        return {group: [self._column(group, name) for name in names] for group in self.pointwise_groups}
 
     def _check_arrays(self, but: Pointwise) -> None:
         """Those that only other programs read."""
