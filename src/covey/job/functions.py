@@ -17,7 +17,7 @@ import numpy as np
 from covey.cluster.launcher import local_rank
 from covey.errors import InputError, suggest
 from covey.job import data_files, model_files, neighbours
-from covey.job.snapshot import Source, sources_of
+from covey.job.snapshot import SourceFile, sources_of
 
 Function = Callable[[Any, Any], Any]
 
@@ -65,14 +65,14 @@ class Loader:
     def __init__(self, folder: Path) -> None:
         os.environ.setdefault("COVEY_SLOT", str(local_rank()))  # a model may choose its GPU on import
         self.folder = folder
-        self._modules: dict[str, tuple[ModuleType, tuple[Source, ...]]] = {}
+        self._modules: dict[str, tuple[ModuleType, tuple[SourceFile, ...]]] = {}
         self._later: dict[str, Path] = {}  # neighbours that a model imports only as it runs
         self.neighbours: list[tuple[str, Path]] = []
         self.opened: data_files.Opened = {}  # as the models were imported
         while _IMPORTED:
             neighbours.forget(_IMPORTED.pop())
 
-    def load(self, given: Any) -> tuple[Function, str, tuple[Source, ...]]:
+    def load(self, given: Any) -> tuple[Function, str, tuple[SourceFile, ...]]:
         """The function, a digest of its source, and the files that were read for it."""
         if callable(given):
             return given, _source_of(given), ()
@@ -92,7 +92,7 @@ class Loader:
         code = digest(*(file.text.replace(b"\r\n", b"\n") for file in files))
         return found, digest(code.encode(), name.encode()), files
 
-    def _import(self, where: str) -> tuple[ModuleType, tuple[Source, ...]]:
+    def _import(self, where: str) -> tuple[ModuleType, tuple[SourceFile, ...]]:
         path = self.folder / where if where.endswith(".py") else None
         if path is not None and not path.is_file():
             raise InputError(f"there is no file {path}.")
@@ -113,7 +113,7 @@ class Loader:
                 cloudpickle.register_pickle_by_value(sys.modules[name])
         self._note(near)
         file = getattr(module, "__file__", None)
-        return module, (*([Source.read(module.__name__, file)] if file else []), *sources_of(near))
+        return module, (*([SourceFile.read(module.__name__, file)] if file else []), *sources_of(near))
 
     def _note(self, near: dict[str, Path]) -> None:
         """What a model imports at its top is bound for good. What it imports later must have one meaning."""

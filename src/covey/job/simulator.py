@@ -11,7 +11,7 @@ from covey.job.experiment import Experiment
 from covey.job.formats import NumberFormat, written
 from covey.job.functions import Function, digest_of
 from covey.job.program import Program
-from covey.job.snapshot import Source
+from covey.job.snapshot import SourceFile
 from covey.job.tables.table import Table
 from covey.problem.arrays import Array, Indices, Mask, Vector
 
@@ -43,7 +43,7 @@ class Simulator:
     code: str = field(default="", repr=False)  # a digest of its source, files and constants
     measured: frozenset[str] = frozenset()  # the table's observed columns, and those of their errors
     twin: str = ""  # tells it from an earlier simulator of the job with the same code and inputs
-    files: tuple[Source, ...] = field(default=(), repr=False)  # its source, if the job itself imported it
+    files: tuple[SourceFile, ...] = field(default=(), repr=False)  # its source, if the job itself imported it
 
     @cached_property
     def observations(self) -> int:

@@ -13,28 +13,28 @@ from covey.job.neighbours import files_of, forget
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     module: str
     path: str
     text: bytes
 
     @classmethod
-    def read(cls, module: str, path: str | Path) -> "Source":
+    def read(cls, module: str, path: str | Path) -> "SourceFile":
         return cls(module, str(path), Path(path).read_bytes())
 
     def compiled(self) -> CodeType:
         return compile(self.text, self.path, "exec")
 
 
-def sources_of(neighbours: Mapping[str, Path]) -> Iterator[Source]:
+def sources_of(neighbours: Mapping[str, Path]) -> Iterator[SourceFile]:
     for path in neighbours.values():
         for file in files_of(path):
             name = ".".join(file.relative_to(path.parent).with_suffix("").parts)
-            yield Source.read(name.removesuffix(".__init__"), file)
+            yield SourceFile.read(name.removesuffix(".__init__"), file)
 
 
 class _Importer(SourceFileLoader):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         super().__init__(source.module, source.path)
         self._source = source
 
@@ -44,7 +44,7 @@ class _Importer(SourceFileLoader):
 
 class _Finder:
     def __init__(self) -> None:
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, SourceFile] = {}
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if (source := self.sources.get(name)) is None:
@@ -55,7 +55,7 @@ class _Finder:
 _FINDER = _Finder()
 
 
-def restore(sources: tuple[Source, ...]) -> None:
+def restore(sources: tuple[SourceFile, ...]) -> None:
     """From now on, let an import of each module give this text, whatever is on disk."""
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)

@@ -151,7 +151,7 @@ class Checkpoint:
 
 
 @record(name="header")
-class Header:
+class FileHeader:
     """What changes only when the file is built anew."""
 
     status: str

@@ -15,7 +15,7 @@ import numpy as np
 from covey.simulators.recording import RunBlock
 from covey.simulators.signature import Signature
 from covey.store.codec import decode
-from covey.store.content import Checkpoint, Commit, Header, Study, Tables
+from covey.store.content import Checkpoint, Commit, FileHeader, Study, Tables
 from covey.store.frames import FRAME, body_at, framed
 from covey.store.layout import variable_name
 
@@ -24,12 +24,12 @@ SIZES = struct.Struct("<4I")  # of a ledger entry: the experiment, points, param
 UNKNOWN = "unknown"  # the ledger did not say which method made a run
 
 
-def read_format_1(file: Any) -> tuple[Header, Commit, bytes]:
+def read_format_1(file: Any) -> tuple[FileHeader, Commit, bytes]:
     """With the frames of its runs."""
     study: Study = decode(file["checkpoint/study"][:].tobytes())
     tables = _tables(file, study)
     study = replace(study, simulators=tuple(_signature(study, name) for name in study.columns))
-    header = Header(str(file.attrs["status"]), str(file.attrs["writer"]), study, tables)
+    header = FileHeader(str(file.attrs["status"]), str(file.attrs["writer"]), study, tables)
     runs = b"".join(map(framed, _runs(file["checkpoint/ledger"][:], study, tables)))
     return header, replace(_commit(file), stored=len(runs)), runs
 

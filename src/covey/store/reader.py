@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from covey.errors import InputError
 from covey.problem.arrays import Array, Matrix
 from covey.store.codec import decode
-from covey.store.content import FORMAT_VERSION, Checkpoint, Commit, Contents, Header, Pointwise
+from covey.store.content import FORMAT_VERSION, Checkpoint, Commit, Contents, FileHeader, Pointwise
 from covey.store.frames import FRAME, DamagedError, StoredRuns, body_at
 from covey.store.layout import POINTWISE_GROUPS, draw_variables, other_draws, unspaced, variable_name
 from covey.store.migration import read_format_1
@@ -85,10 +85,10 @@ class Reader:
         published = draw_variables(self.study.problem.parameters) if self.count and self._live is None else {}
         self._published = [(self._file[path], columns) for path, columns in published.items()]
 
-    def _read_header(self) -> Header:
+    def _read_header(self) -> FileHeader:
         if (body := body_at(self._file["checkpoint/header"][:])) is None:
             raise ValueError("its record of the job fails its checksum")
-        header: Header = decode(bytes(body))
+        header: FileHeader = decode(bytes(body))
         return header
 
     def _committed(self) -> Commit:

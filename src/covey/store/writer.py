@@ -25,7 +25,7 @@ from covey.problem.arrays import Matrix
 from covey.simulators.recording import RunBlock
 from covey.store import disk, layout
 from covey.store.codec import encode
-from covey.store.content import Checkpoint, Commit, Header, Pointwise, Study, Tables
+from covey.store.content import Checkpoint, Commit, FileHeader, Pointwise, Study, Tables
 from covey.store.frames import framed
 from covey.store.layout import Group, Space, Variable
 from covey.store.lock import Ownership
@@ -223,7 +223,7 @@ class Writer:
             covariance = reduce(add, map(Moments.of, slabs)).covariance
         groups |= layout.method_groups(study, checkpoint, covariance)
         groups |= layout.data_groups(study, self._tables, pointwise)
-        header = Header(status, self._writer, study, self._tables, _checksums(groups))
+        header = FileHeader(status, self._writer, study, self._tables, _checksums(groups))
         groups["checkpoint"] = self._checkpoint_group(header, room, slots=2 if live else 1)
         skeleton = Skeleton(groups)
         with disk.writing(self.path), self._replacement(backup=old is None) as descriptor:
@@ -243,7 +243,7 @@ class Writer:
         self._offsets, self._room, self._committed = offsets, room, checkpoint
         self._commits, self._first, self._checksums, self._stored = 0, 0, checksums, stored
 
-    def _checkpoint_group(self, header: Header, room: Room, slots: int) -> Group:
+    def _checkpoint_group(self, header: FileHeader, room: Room, slots: int) -> Group:
         variables = {
             "header": Variable(("header_byte",), np.frombuffer(framed(header), np.uint8)),
             "commit": Variable(("one",), Space((1,), "<u8")),

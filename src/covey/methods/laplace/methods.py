@@ -28,13 +28,13 @@ def _sqp(context: Context, state: MethodState | None) -> MethodState:
 
 def _vbayes_runs(problem: Problem, options: Any) -> tuple[int, int]:
     stencil = int(problem.modelled.sum()) + 1
-    return 3 * stencil, 60 * stencil
+    return 2 * stencil, 60 * stencil
 
 
 def _sqp_runs(problem: Problem, options: Any) -> tuple[int, int]:
     stencil = int(problem.modelled.sum()) + 1
     hessian = stencil * (stencil - 1) // 2
-    return 2 * stencil + hessian, 80 * stencil + 4 * hessian
+    return stencil + hessian, 80 * stencil + 4 * hessian
 
 
 VBAYES = Method("vbayes", "VBayes", _vbayes, _vbayes_runs, always_share=True)

@@ -51,7 +51,7 @@ def expansion_from_gamma0(Gamma0: Any, *, A: Any, Cv: Any, T0: Any) -> Array:
     return np.where(physical({"A": A, "Cv": Cv, "T0": T0, "Gamma0": Gamma0}) & (isothermal > 0), beta, np.nan)
 
 
-class State(NamedTuple):
+class MaterialState(NamedTuple):
     energy: Array
     pressure: Array
     cv: Array
@@ -155,7 +155,7 @@ class Davis:
     def _compression(self, rho: Array) -> Array:
         return np.where(rho > 0, (rho - self.rho0) / rho, np.nan)
 
-    def _state(self, rho: Array, T: Array) -> State:
+    def _state(self, rho: Array, T: Array) -> MaterialState:
         """Along any isentrope e - e_r grows as T_r does, which gives the moduli in closed form."""
         y, curve = self._compression(rho), self._isentrope
         pressure, slope, work = curve.at(y)
@@ -165,7 +165,7 @@ class Davis:
         heat = (cv_T - self.Cv * T_ref) / (1 + self.alpha)
         stiffening = gamma * (1 + gamma) + volume * curve.gamma_slope(y)
         isentropic = self.rho0 * volume * slope + rho * heat * stiffening
-        return State(
+        return MaterialState(
             energy=self.E0 + work + heat,
             pressure=self.rho0 * pressure + rho * gamma * heat,
             cv=cv,

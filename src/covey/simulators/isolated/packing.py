@@ -20,7 +20,7 @@ from covey.errors import InputError
 from covey.job.model_files import PREFIX, top_level
 from covey.job.neighbours import INSTALLED, find, in_use
 from covey.job.simulator import Simulator
-from covey.job.snapshot import Source, restore, sources_of
+from covey.job.snapshot import SourceFile, restore, sources_of
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -39,7 +39,7 @@ def _dumps(value: Any) -> bytes:
 
 
 @cache
-def _run(source: Source, files: tuple[Source, ...]) -> ModuleType:
+def _run(source: SourceFile, files: tuple[SourceFile, ...]) -> ModuleType:
     """Once for each file, and again if its neighbours differ."""
     module = sys.modules[source.module] = ModuleType(source.module)
     module.__file__, module.__package__ = source.path, source.module.rpartition(".")[0]
@@ -54,7 +54,7 @@ class PackedModel:
     key: str
     simulator: Simulator  # all but the model
     model: bytes  # empty if it cannot be pickled
-    source: Source | None  # the user's file that defines the model
+    source: SourceFile | None  # the user's file that defines the model
     by_value: bool  # whether the pickle holds that file's functions, so that opening it imports nothing
     name: str | None  # of the model in its file
     path: tuple[str, ...]  # where the job's process finds modules
@@ -112,13 +112,13 @@ def _is_the_user_s(module: str, file: str) -> bool:
     return file.endswith(".py") and not file.startswith(INSTALLED) and top_level(module) != "covey"
 
 
-def _files_now(module: str, file: Path) -> list[Source]:
+def _files_now(module: str, file: Path) -> list[SourceFile]:
     """A module and the neighbours that it has imported, for a function that the job did not load itself."""
     folder = next((each for each in file.parents if not (each / "__init__.py").is_file()), file.parent)
     try:
         near = find(folder, [top_level(module)], [file])
         used = {name: path for name, path in near.items() if in_use(name, path)}
-        return [Source.read(module, file), *sources_of(used)]
+        return [SourceFile.read(module, file), *sources_of(used)]
     except OSError:  # it has been removed since
         return []
 
