@@ -12,6 +12,7 @@ NAMES = (
     "checkpoints",
     "store",
     "overheads",
+    "listings",
     "workers",
     "spread",
     "traffic",

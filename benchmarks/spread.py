@@ -12,9 +12,10 @@ import covey
 from benchmarks.commands import heading, row
 from covey.parallel.communicator import Communicator
 from covey.parallel.launch import join_launcher
+from covey.runner.pools import shares
 from covey.runner.session import open_ensemble
 
-WORKERS, CHAINS, REPEATS = 8, 4, 7
+WORKERS, CHAINS, REPEATS = 8, 4, 5
 BATCHES = ((0.001, 64), (0.001, 2048), (0.01, 64), (0.01, 512), (0.1, 64))  # seconds for a run, and points
 
 
@@ -31,7 +32,7 @@ def measure(kind):
         **({"dask": {"workers": WORKERS}} if kind == "Dask" else {}),
     )
     with ExitStack() as cleanup:
-        ensemble = open_ensemble(job, world, cleanup)
+        ensemble = open_ensemble(job, world, cleanup, *shares([job], world, cleanup, None))
 
         def seconds(points, tasks):
             began = time.perf_counter()

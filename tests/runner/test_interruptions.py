@@ -17,7 +17,7 @@ from covey.runner import checkpointer
 # Commits come at every step, and a process kills itself at its run DIE_AT of the phase DIE_IN.
 DYING_TOP = """
 import itertools, signal
-import covey.runner.checkpointer as keeper
+import covey.runner.checkpointer as checkpointer
 checkpointer.COMMIT_INTERVAL, checkpointer.COMMIT_SHARE = 0.0, 1e9
 calls, stage, now = itertools.count(), checkpointer.Checkpointer.stage, {"phase": ""}
 
@@ -104,7 +104,8 @@ def test_a_kill_loses_only_the_runs_in_flight(tmp_path, ranks):
     (tmp_path / "cut.h5").rename(tmp_path / "moved.h5")  # the file alone holds the runs
     cli("run", job, "-o", tmp_path / "moved.h5", *keys)
     again = set(paid) & set(runs_in(tmp_path)[len(paid) :])
-    assert len(again) <= 1 + 2 * (ranks or 1)  # one more checks that the model has not changed
+    rechecks = covey.load_result(tmp_path / "moved.h5").checkpoint.rechecks  # that the model is unchanged
+    assert len(again) <= rechecks + 2 * (ranks or 1)
 
 
 HANGS_WHEN_TOLD = """

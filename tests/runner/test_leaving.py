@@ -57,7 +57,10 @@ def stopped(folder, body, top, stuck):
 
 
 def test_every_rank_leaves_in_order_though_its_abandoned_run_crashes(tmp_path):
-    body = 'time.sleep(0.06)\nif threading.current_thread().name == "covey-model" and next(calls): hang()'
+    body = """
+    time.sleep(0.06)
+    if threading.current_thread().name == "covey-model" and (here / "out.h5").exists(): hang()
+    """
     said = stopped(tmp_path, body, NATIVE + CRASHES_AT_EXIT, stuck=2)
     assert said.count("the same command continues") == 1
     assert not list(tmp_path.glob("leaving-*"))

@@ -109,10 +109,10 @@ class Scheduler:
     def _batch_size(self, pace: float) -> int:
         """Guided self-scheduling (Polychronopoulos and Kuck, 1987): batches shrink as the queue does.
 
-        They stop shrinking where handing them out would take longer than running them.
+        They stop shrinking where handing them out would take a third as long as running them.
         """
-        share = max(len(self._waiting) / self.width, min(self._peak / self.width, self._lap / pace))
-        seconds = min(max(BATCH_SECONDS, 3 * self._lap), LONGEST_BATCH)
+        share = max(len(self._waiting) / self.width, min(self._peak / self.width, 3 * self._lap / pace))
+        seconds = min(max(BATCH_SECONDS, 10 * self._lap), LONGEST_BATCH)
         return max(1, min(math.ceil(share), int(seconds / pace)))
 
     def _helps(self, pace: float) -> bool:
@@ -156,6 +156,12 @@ class Scheduler:
         if ticket in self._out and not self._world.halted:
             self._done(ticket, future.result())
 
+    def _note_pace(self, simulator: int, results: TimedRuns) -> None:
+        """A kill loses a whole batch, so a few quick runs, or any that give up early, must not enlarge it."""
+        before = self._pace.get(simulator, LONGEST_BATCH)
+        least = before / 4 if any(runs.ok.any() for runs in results) else before
+        self._pace[simulator] = max(sum(results.seconds) / len(results), least, 1e-6)
+
     def _done(self, ticket: int, results: TimedRuns) -> None:
         batch = self._out.pop(ticket, None)
         if batch is None:
@@ -163,7 +169,7 @@ class Scheduler:
         if batch.rank:
             self._idle.append(batch.rank)
         self._resting |= batch.rank == 0
-        self._pace[batch.calls[0][0]] = max(sum(results.seconds) / len(results), 1e-6)
+        self._note_pace(batch.calls[0][0], results)
         self.calls, self.seconds = self.calls + len(results), self.seconds + sum(results.seconds)
         answers = [
             runs if request.probe else self._recorder.offer(*call, runs, seconds)
