@@ -1,5 +1,7 @@
 """Awkward posteriors with known answers. All data are synthetic."""
 
+from functools import cache
+
 import numpy as np
 from mcmc.answers import on_grid, summary, total
 
@@ -347,3 +349,32 @@ def hidden_mode(rng):
 
     answer = {"w": summary(grid, np.exp(-0.5 * (grid - 1.2) ** 2 - 0.5 * ((grid**2 - 1) / 0.1) ** 2))}
     return {"k": normal(0.0, 1.0, size=11), "w": normal(1.2, 1.0)}, model, {"y": y}, {"sd": 0.001}, answer
+
+
+SKEWED = {"t": np.array([0.5, 1.0, 2.0, 4.0]), "y": np.array([0.9, 1.2, 1.9, 1.8])}
+
+
+def skewed_job(vectorized=True, **mcmc):
+    """A saturating curve on four points, whose rate has a long tail."""
+    parameters = {
+        "size": normal(2.0, 1.0),
+        "rate": {"prior": "lognormal", "mu": 0.0, "sigma": 1.0},
+        "noise": {"prior": "uniform", "lower": 0.1, "upper": 0.6},
+    }
+
+    def model(theta, x):
+        return theta["size"] * -np.expm1(-theta["rate"] * x["t"])
+
+    return job_of(parameters, model, SKEWED, {"sd": "noise"}, vectorized, **mcmc)
+
+
+@cache
+def skewed_mass():
+    """By the midpoint rule: the grid, each cell's mass, and the log evidence."""
+    edges = np.linspace(-2, 7, 241), np.linspace(-5, 5, 301), np.linspace(0.1, 0.6, 51)
+    size, log_rate, noise = np.meshgrid(*((e[1:] + e[:-1]) / 2 for e in edges), indexing="ij")
+    rate = np.exp(log_rate)
+    squares = sum((y - size * -np.expm1(-rate * t)) ** 2 for t, y in zip(*SKEWED.values(), strict=True))
+    mass = np.exp(-0.5 * (squares / noise**2 + (size - 2) ** 2 + log_rate**2)) / noise**4
+    mass *= np.prod([e[1] - e[0] for e in edges]) / (2 * np.pi) ** 3 / 0.5
+    return (size, rate, noise), mass, np.log(mass.sum())

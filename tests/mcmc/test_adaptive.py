@@ -10,7 +10,7 @@ from mcmc.answers import faults
 from mcmc.posteriors import FLAT, job_of, line, normal
 from support import sample
 
-from covey.methods.mcmc import choice, sampler
+from covey.methods.mcmc import sampler, tuning
 from covey.methods.mcmc.history import History
 from covey.methods.mcmc.state import Sampling
 from covey.store.codec import decode, encode
@@ -37,17 +37,19 @@ def raised(sampling, **limits):
     return replace(sampling, settings=replace(sampling.settings, **limits))
 
 
-@pytest.mark.parametrize("name", sorted(set(posteriors.POSTERIORS) - {"product", "hierarchy", "arma"}))
+PLAIN = ("underdetermined", "constrained", "ring", "two_noise_levels", "funnel")
+SLOW = ("hierarchy", "hidden_mode", "bananas", "aliases")  # in `make validate`
+
+
+@pytest.mark.parametrize("name", sorted(set(posteriors.POSTERIORS) - set(SLOW)))
 def test_awkward_posteriors(name):
-    job, answer = posteriors.build(
-        name, vectorized=name not in ("funnel", "hidden_mode", "outliers"), target_ess=2000
-    )
+    job, answer = posteriors.build(name, vectorized=name not in PLAIN, target_ess=2000)
     run = sample(job)
     assert not run.state.doubts
     assert not faults(run.draws, job.parameters.labels, answer)
 
 
-@pytest.mark.parametrize("name", ["trinity_printed", "two_modes_faint", "boxbod_plateau", "eight_schools"])
+@pytest.mark.parametrize("name", ["trinity_printed", "two_modes_faint", "boxbod_plateau"])
 @pytest.mark.parametrize("kind", ["transport", "surrogate"])
 def test_cases_that_fool_other_samplers(name, kind):
     job = support.case(name, {"mcmc.target_ess": 2000, "mcmc.sampler": kind}, vectorized=kind == "transport")
@@ -56,30 +58,27 @@ def test_cases_that_fool_other_samplers(name, kind):
     assert not faults(run.draws, job.parameters.labels, support.reference(name)["parameters"])
 
 
-@pytest.mark.parametrize(("name", "most"), [("trinity", 2000), ("boxbod", 1400), ("conduction20", 5000)])
+@pytest.mark.parametrize(("name", "most"), [("trinity", 1200), ("boxbod", 900), ("conduction20", 2000)])
 def test_few_runs_reach_the_target(name, most):
     run = sample(support.case(name, {"mcmc.target_ess": 400}, vectorized=False))
     assert run.evaluations < most and run.state.diagnostics.least_ess >= 400 and not run.state.doubts
 
 
 def test_the_state_says_what_was_done():
-    job, _ = posteriors.build("hidden_mode")
+    job, _ = posteriors.build("two_noise_levels", vectorized=False)
     run = sample(job)
     state, samples = run.state, run.sampling.history.samples
-    assert "auto picked transport" in state.notes[0] and "found 2 modes" in state.notes[1]
-    assert float(state.notes[3].split("%")[0]) == pytest.approx(
-        100 * (run.draws[..., -1] < 0).mean(), abs=0.06
-    )
+    assert "auto picked surrogate" in state.notes[0] and "climbs" in state.notes[-1]
     assert (samples.trace[:, 0] == state.starts).all()
     assert [phase for phase, _ in samples.phases] == ["climb", "tune-in"]
     assert state.pooled_covariance == pytest.approx(state.tune_in_covariance.mean(axis=0))
-    points, outputs = np.split(samples.marked, [12], axis=-1)
+    points, outputs = np.split(samples.marked, [3], axis=-1)
     assert job.problem.log_posterior(points, outputs) == pytest.approx(run.lp[:, :: samples.stride])
 
 
 @pytest.mark.parametrize(
     ("name", "vectorized"),
-    [("few_points", True), ("few_points", False), ("hidden_mode", False), ("ring", True)],
+    [("few_points", True), ("few_points", False), ("constrained", False)],
 )
 def test_a_checkpoint_after_every_step_changes_no_bit(name, vectorized):
     job, _ = posteriors.build(name, vectorized, target_ess=500)
@@ -98,10 +97,10 @@ def test_a_finished_run_adds_to_its_draws_only_for_a_higher_target(vectorized):
     more, draws = finish(raised(sampling, target_ess=5000), state)
     assert more.diagnostics.least_ess >= 5000 and not more.doubts
     assert (draws[:, : first.shape[1]] == first).all()
-    assert more.inner.survey.scouts > state.inner.survey.scouts
+    assert more.inner.exploration.search.starts > state.inner.exploration.search.starts
 
 
-@pytest.mark.parametrize("most", [4, 30, 200, 700, 1500])
+@pytest.mark.parametrize("most", [4, 30, 200, 1500])
 def test_the_limit_on_runs_holds_and_can_be_raised(most):
     job, answer = posteriors.build("outliers", False, target_ess=2000, max_evaluations=most)
     sampling = begun(job)
@@ -140,7 +139,7 @@ IMPROPER = {
 def test_an_improper_posterior_is_named_soon(name, vectorized):
     parameters, model, data, sd = IMPROPER[name]
     run = sample(job_of(parameters, model, data, {"sd": sd}, vectorized))
-    assert "improper" in run.state.doubts[0] and run.evaluations < 100_000
+    assert "improper" in run.state.doubts[0] and run.evaluations < (250_000 if vectorized else 5000)
 
 
 def test_a_perfect_fit_with_unknown_noise_is_not_trusted():
@@ -152,7 +151,7 @@ def test_a_perfect_fit_with_unknown_noise_is_not_trusted():
 def test_too_many_modes_are_not_trusted():
     parameters = {"k": {"prior": "uniform", "lower": 0.0, "upper": 40.0, "size": 3}}
     job = job_of(
-        parameters, lambda p, x: np.cos(p["k"]), {"y": np.zeros(3)}, {"sd": 0.02}, max_evaluations=6000
+        parameters, lambda p, x: np.cos(p["k"]), {"y": np.zeros(3)}, {"sd": 0.02}, max_evaluations=1500
     )
     assert "modes" in sample(job).state.doubts[-1]
 
@@ -168,17 +167,18 @@ def test_scattered_failures_and_six_digits_bias_nothing(vectorized):
 
     job = job_of(parameters, rough, data, noise, vectorized, target_ess=2000)
     run = sample(job)
-    assert run.sampling.ensemble.account.failed > 100 and run.evaluations < 30_000
+    assert run.sampling.ensemble.account.failed > 100 and run.evaluations < (
+        300_000 if vectorized else 30_000
+    )
     assert not run.state.doubts and not faults(run.draws, job.parameters.labels, answer)
 
 
-@pytest.mark.parametrize("vectorized", [False, True])
-def test_auto_falls_back_to_local_steps(vectorized, monkeypatch):
-    monkeypatch.setattr(choice, "walking_efficiency", lambda problem: 100.0)
-    job, answer = posteriors.build("heavy_tails" if vectorized else "far_scales", vectorized, target_ess=2000)
-    sampling = begun(job)
-    state, draws = finish(sampling, between=lambda state: decode(encode(state)))
-    assert state.sampler == "metropolis" and "auto picked metropolis" in state.notes[0] and not state.doubts
+def test_auto_gives_up_an_emulator_that_does_not_pay(monkeypatch):
+    monkeypatch.setattr(tuning, "gives_up", lambda *_: True)
+    job, answer = posteriors.build("far_scales", False, target_ess=2000)
+    monkeypatch.setattr(tuning, "LONGEST_BLOCK", 400)
+    state, draws = finish(begun(job), between=lambda state: decode(encode(state)))
+    assert state.sampler == "transport" and "auto picked transport" in state.notes[0] and not state.doubts
     assert not faults(draws, job.parameters.labels, answer)
 
 

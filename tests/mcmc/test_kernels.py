@@ -4,16 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from mcmc.posteriors import job_of, normal
-from support import mcse, sample
+from mcmc.posteriors import skewed_job, skewed_mass
+from support import ensemble_of, mcse, sample
 
-from covey.methods.mcmc.blocks import Block
-from covey.methods.mcmc.local import LocalBlock
-from covey.methods.mcmc.proposal import Proposal
-from covey.methods.mcmc.weights import clipped, effective_count, rotate, tail_index
+from covey.methods.emulator.likelihood import EmulatedLikelihood
+from covey.methods.mcmc import collection
+from covey.methods.population import moves
+from covey.methods.population.mixture import fit_mixture, patched
+from covey.methods.population.moves import Folds, Kernel, Particles, Target, Walk
+from covey.methods.population.tempering import equilibrate, log_evidence
+from covey.methods.population.weights import rotate
 
 NO_MARKS = np.zeros(0, np.intp)
-TIMES, DATA = np.array([0.5, 1.0, 2.0, 4.0]), np.array([0.9, 1.2, 1.9, 1.8])
 
 
 def statistics(size, rate, noise):
@@ -22,90 +24,129 @@ def statistics(size, rate, noise):
 
 @pytest.fixture(scope="module")
 def exact():
-    axes = np.linspace(-1, 6, 141), np.geomspace(0.01, 40, 200), np.linspace(0.1005, 0.5995, 60)
-    size, rate, noise = np.meshgrid(*axes, indexing="ij")
-    squares = sum((y - size * -np.expm1(-rate * t)) ** 2 for t, y in zip(TIMES, DATA, strict=True))
-    mass = np.exp(-0.5 * (squares / noise**2 + (size - 2) ** 2 + np.log(rate) ** 2)) / noise**4
-    mass *= np.where((noise == axes[2][0]) | (noise == axes[2][-1]), 0.56, 1.0)
-    return [np.average(values, weights=mass) for values in statistics(size, rate, noise)]
+    grid, mass, _ = skewed_mass()
+    return [np.average(values, weights=mass) for values in statistics(*grid)]
 
 
 @pytest.fixture(scope="module")
 def tuned():
-    parameters = {
-        "size": normal(2.0, 1.0),
-        "rate": {"prior": "lognormal", "mu": 0.0, "sigma": 1.0},
-        "noise": {"prior": "uniform", "lower": 0.1, "upper": 0.6},
-    }
-
-    def model(theta, x):
-        return theta["size"] * -np.expm1(-theta["rate"] * x["t"])
-
-    return sample(job_of(parameters, model, {"t": TIMES, "y": DATA}, {"sd": "noise"}, sampler="surrogate"))
+    return sample(skewed_job(sampler="surrogate"))
 
 
-def spoiled(proposal, guided):
-    """Off centre and too narrow, with a wrong surrogate whose sampler hardly moves."""
-    region = proposal.mixture.regions[0]
-    outline = region.outline
-    outline = replace(outline, mean=outline.mean + 0.5 * outline.root[:, 0], root=0.8 * outline.root)
-    region = replace(region, outline=outline, parts=(outline,), shares=np.ones(1))
-    mixture = replace(proposal.mixture, regions=(region,), shares=np.ones(1), basins=np.zeros(1, np.intp))
-    if not guided:
-        return Proposal(mixture, 0.2)
-    guide = proposal.guides[0]
-    coefficients = 1.3 * guide.surrogate.coefficients
-    coefficients[0, 0] += 0.15
-    guide = replace(guide, surrogate=replace(guide.surrogate, coefficients=coefficients), duration=guide.step)
-    return Proposal(mixture, 0.2, (guide,), memory=1e-3)
+@pytest.fixture(scope="module")
+def target(tuned):
+    """The real posterior, with the emulator's gradient."""
+    problem, state = tuned.sampling.problem, tuned.state.inner.exploration
+    emulated = EmulatedLikelihood(problem, state.training, state.emulator)
+    model = skewed_job().simulators[0]
+
+    def log_likelihood(points):
+        theta = {"size": points[:, :1], "rate": points[:, 1:2]}
+        return problem.log_likelihood(points, model.model(theta, model.table.columns))
+
+    return Target(problem.parameters, log_likelihood, emulated.gradient)
 
 
-def errors(tuned, exact, block, repeats):
-    """Of each statistic's mean, in standard errors."""
+def spoiled(mixture):
+    """Off centre and too narrow."""
+    return replace(mixture, means=mixture.means + 0.5 * mixture.roots[:, :, 0], roots=0.8 * mixture.roots)
+
+
+def drift(tuned, target, exact, move, normal=False, folded=False):
+    """Of each statistic's mean over independent particles, in standard errors."""
+    rng, points = np.random.default_rng(1), np.tile(tuned.draws.reshape(-1, 3)[:1000], (3, 1))
+    z = target.scale(normal).place(points)
+    mixtures = spoiled(fit_mixture(z[:500])), fit_mixture(z[500:1000], None, 1)
+    folds = Folds(mixtures, np.arange(len(z)) % 2 == 0) if folded else None
+    kernel, particles = (
+        Kernel(mixtures[0], normal, step=0.7, leap=0.5),
+        Particles(points, target.log_likelihood(points)),
+    )
+    walk = Walk(target, kernel, particles, folds)
+    with np.errstate(all="ignore"):
+        rates = [getattr(walk, move)(rng) for _ in range(12 if move == "hamiltonian" else 40)]
+    assert np.mean(rates) > 0.2
+    found = statistics(*walk.points.T)
+    return max(
+        abs(each.mean() - truth) / each.std() * len(z) ** 0.5
+        for each, truth in zip(found, exact, strict=True)
+    )
+
+
+@pytest.mark.parametrize("folded", [False, True])
+@pytest.mark.parametrize(
+    ("move", "normal"),
+    [("independence", False), ("independence", True), ("pcn", False), ("pcn", True), ("hamiltonian", False)],
+)
+def test_moves_keep_the_posterior(tuned, target, exact, move, normal, folded):
+    assert drift(tuned, target, exact, move, normal, folded) < 4
+
+
+@pytest.mark.parametrize("move", ["independence", "pcn"])
+def test_the_check_fails_if_the_proposal_density_is_left_out(tuned, target, exact, move, monkeypatch):
+    offer = Walk._offer
+    monkeypatch.setattr(moves.Walk, "_offer", lambda self, rng, z, _: offer(self, rng, z, lambda *_: 0))
+    assert drift(tuned, target, exact, move) > 6
+
+
+def test_the_evidence_is_that_of_quadrature(tuned, target):
+    rng, points = np.random.default_rng(0), tuned.draws.reshape(-1, 3)
+    with np.errstate(all="ignore"):
+        population = equilibrate(target, Particles(points, target.log_likelihood(points)), rng, 20, None)
+        bridged = log_evidence(target, population, rng)
+    for estimate, error in (bridged, (tuned.state.log_evidence, tuned.state.log_evidence_error)):
+        assert abs(estimate - skewed_mass()[2]) < 4 * error + 0.005 and error < 0.03
+
+
+def test_a_patch_covers_what_a_fit_left_out():
+    z = np.random.default_rng(0).normal(size=(400, 2))
+    z[:6] = 0.1 * z[:6] + 9
+    narrow = fit_mixture(z[6:])
+    assert (patched(narrow, z, np.zeros(400)).log_density(z[:6]) > narrow.log_density(z[:6]) + 5).all()
+
+
+def errors_of_blocks(tuned, exact):
+    """Chains that move among the particles of an emulator whose outputs are a noise sd out."""
+    problem, state, rng = tuned.sampling.problem, tuned.state.inner.exploration, np.random.default_rng(1)
+    whitening = replace(
+        state.emulator.whitening, origin=state.emulator.whitening.origin + 0.15 / state.training.unit
+    )
+    emulated = EmulatedLikelihood(problem, state.training, replace(state.emulator, whitening=whitening))
 
     def walk(evaluate):
-        chain, rng, draws = tuned.state.chains[0], np.random.default_rng(1), []
-        for _ in range(repeats):
-            leg = block.run(evaluate, chain, rng)
-            chain = leg.chain
-            draws.append(leg.segment.draws)
+        wrong, points, chain, draws = emulated.target(), tuned.draws.reshape(-1, 3), None, []
+        population = equilibrate(wrong, Particles(points, wrong.log_likelihood(points)), rng, 20, None)
+        proposed, own = collection.candidates(wrong, population, population.particles, 6000, 0, rng)
+        for rows in np.split(rng.permutation(6000), 300):
+            block = collection.surrogate_block(
+                emulated, evaluate, chain, proposed[rows], own, NO_MARKS, rng, 1
+            )
+            chain = block.chain
+            draws.append(block.segment.draws)
         return np.array(draws)
 
-    draws = tuned.sampling.ensemble.once(walk)
+    draws = ensemble_of(skewed_job()).once(walk)
     means = [values.mean(axis=1)[None] for values in statistics(*np.moveaxis(draws, -1, 0))]
-    return np.array([abs(each.mean() - truth) / mcse(each) for each, truth in zip(means, exact, strict=True)])
+    return max(abs(each.mean() - truth) / mcse(each) for each, truth in zip(means, exact, strict=True))
 
 
-def batches(tuned, guided):
-    inner = tuned.state.inner
-    return Block(tuned.sampling.problem, spoiled(inner.proposal, guided), inner.sketcher, 12, 2, NO_MARKS, 1)
+def test_a_wrong_emulator_is_still_exact(tuned, exact):
+    assert errors_of_blocks(tuned, exact) < 4
 
 
-@pytest.mark.parametrize("guided", [False, True], ids=["transport", "surrogate"])
-def test_a_poor_proposal_is_still_exact(tuned, exact, guided):
-    assert errors(tuned, exact, batches(tuned, guided), 400).max() < 4
-
-
-@pytest.mark.parametrize("guided", [False, True], ids=["cranks", "flights"])
-def test_local_steps_are_exact(tuned, exact, guided):
-    proposal = spoiled(tuned.state.inner.proposal, guided)
-    block = LocalBlock(tuned.sampling.problem, proposal, 50, 1, NO_MARKS, 1, np.array([0.6, 1.0]), False)
-    assert errors(tuned, exact, block, 60 if guided else 200).max() < 4
-
-
-def test_a_point_that_rounds_onto_a_bound_is_never_accepted(tuned):
-    point, problem = tuned.state.chains[0].point, tuned.sampling.problem
-    with np.errstate(all="ignore"):
-        placed = tuned.state.inner.proposal.place(problem.parameters, np.array([point, [*point[:2], 0.6]]))
-    assert np.isfinite(placed.heights).tolist() == [True, False]
-
-
-def test_the_check_fails_if_the_surrogate_is_believed(tuned, exact, monkeypatch):
+def test_the_check_fails_if_the_emulator_is_believed(tuned, exact, monkeypatch):
     def unweighted(rng, log_weights, draws):
         return rotate(rng, np.where(np.isfinite(log_weights), 0.0, -np.inf), draws)
 
-    monkeypatch.setattr("covey.methods.mcmc.blocks.rotate", unweighted)
-    assert errors(tuned, exact, batches(tuned, guided=True), 200).max() > 6
+    monkeypatch.setattr(collection, "rotate", unweighted)
+    assert errors_of_blocks(tuned, exact) > 6
+
+
+def test_a_point_that_rounds_onto_a_bound_is_impossible(target):
+    z = np.array([[0.0, 0.0, 0.0], [0.0, 0.0, 30.0]])
+    with np.errstate(all="ignore"):
+        for normal in (False, True):
+            assert np.isfinite(target.scale(normal).locate(z)[1]).tolist() == [True, False]
 
 
 def test_every_draw_of_a_rotation_follows_the_weights():
@@ -123,15 +164,3 @@ def test_every_draw_of_a_rotation_follows_the_weights():
 def test_a_chain_stays_put_if_every_run_failed():
     chosen, end = rotate(np.random.default_rng(0), np.array([-3.0, -np.inf, -np.inf]), 2)
     assert chosen.tolist() == [0, 0] and end == 0
-
-
-@pytest.mark.parametrize("shape", [0.2, 0.9])
-def test_the_pareto_shape_is_recovered(shape):
-    weights = np.random.default_rng(0).random(100_000) ** -shape
-    assert tail_index(np.sort(weights)[-2000:]) == pytest.approx(shape, abs=0.1)
-
-
-def test_clipping_levels_only_as_far_as_it_must():
-    logs = np.random.default_rng(0).normal(0, 4, 1000)
-    assert 50 <= effective_count(clipped(logs, 50)) < 100
-    assert clipped(logs / 40, 50) == pytest.approx(np.exp(logs / 40) / np.exp(logs / 40).sum())

@@ -4,7 +4,6 @@ import numpy as np
 from support import mcse, sample
 
 import covey
-from covey.methods.mcmc import sketch
 
 SIZE, ROWS = 60, 700
 DESIGN = np.random.default_rng(0).standard_normal((ROWS, SIZE))
@@ -21,12 +20,6 @@ def sampled():
     return run
 
 
-def test_the_sketch_grows_with_the_parameters():
+def test_outputs_are_compressed_without_losing_a_direction():
     run = sampled()
     assert run.state.sampler == "surrogate" and run.evaluations < 5000
-
-
-def test_laplaces_approximation_is_kept_where_nothing_fitted_comes_near_it(monkeypatch):
-    monkeypatch.setattr(sketch, "MOST_BUCKETS", 32)
-    run = sampled()
-    assert run.state.inner.way == "plain" and run.evaluations < 20_000

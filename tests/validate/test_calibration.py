@@ -4,15 +4,13 @@ With data simulated from the prior, the truth's rank among the draws is uniform.
 is tested too, since it sees faults that no single parameter does (Modrák et al. 2023).
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from mcmc.posteriors import job_of, normal
 from scipy import stats
 from support import sample
 
-from covey.methods.mcmc.proposal import Proposal
+from covey.methods.population.mixture import StudentMixture
 
 pytestmark = pytest.mark.validate
 TIMES = np.array([0.3, 0.7, 1.2, 2.0, 3.0, 4.5, 7.0])
@@ -35,7 +33,7 @@ def least_p_value(sampler, vectorized, simulations):
         truth = np.array([rng.normal(2, 1), rng.lognormal(-0.5, 0.8), rng.gamma(4, 0.05)])
         outputs = model(dict(zip(PARAMETERS, truth, strict=True)), {"t": TIMES})
         data = {"t": TIMES, "y": outputs + truth[2] * rng.normal(size=len(TIMES))}
-        limits = {"sampler": sampler, "target_ess": 100, "max_evaluations": 8000}
+        limits = {"sampler": sampler, "target_ess": 100, "max_evaluations": 400_000 if vectorized else 8000}
         job = job_of(PARAMETERS, model, data, {"sd": "noise"}, vectorized, **limits)
         run = sample(job, seed)
         ranks.append(
@@ -56,11 +54,6 @@ def test_ranks_are_uniform(sampler, vectorized):
 
 @pytest.mark.parametrize(("sampler", "vectorized"), [("transport", True), ("surrogate", False)])
 def test_a_broken_sampler_fails(sampler, vectorized, monkeypatch):
-    propose = Proposal.propose
-
-    def understated(*arguments):
-        batch = propose(*arguments)
-        return replace(batch, heights=0.5 * batch.heights)
-
-    monkeypatch.setattr(Proposal, "propose", understated)
+    log_terms = StudentMixture.log_terms
+    monkeypatch.setattr(StudentMixture, "log_terms", lambda *arguments: 0.3 * log_terms(*arguments))
     assert least_p_value(sampler, vectorized, 80) < LEVEL

@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from covey.job.job import Job
+from covey.methods.emulator.failures import cut_off
 from covey.methods.laplace.check import check
 from covey.methods.mcmc import sampler
-from covey.methods.mcmc.failures import cut_off
 from covey.methods.mcmc.history import History
 from covey.methods.mcmc.state import Sampling, Settings, State
 from covey.methods.protocol import SPENT, Context, Method, MethodState

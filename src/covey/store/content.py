@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from covey.assess.holdout import HeldOut
+from covey.methods.emulator.failures import Cut
 from covey.methods.laplace.check import Check
 from covey.methods.laplace.gaussian import Gaussian
-from covey.methods.mcmc.failures import Cut
 from covey.methods.mcmc.history import Samples
 from covey.methods.mcmc.state import Settings, State
 from covey.methods.protocol import SPENT, MethodState

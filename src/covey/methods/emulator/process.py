@@ -5,7 +5,7 @@ differs from run to run: a run far from the data need only be matched roughly.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import linalg, optimize
@@ -13,18 +13,11 @@ from scipy import linalg, optimize
 from covey.problem.arrays import Matrix, Vector, record
 
 FULL_METRIC = 6  # up to this many inputs, the kernel's axes are learnt as well as their lengths
+KERNEL_VALUES = 16_000  # at once, which stay in the cache
 MOST_FITTED = 450  # runs on which the kernel is fitted
 CONSTANT = 4.0  # the prior variance of an output's level, over its amplitude
 # The logs of the linear and quadratic terms, and of the nugget's three coefficients: a priori, and their sds.
 USUAL, LEEWAY = np.array([0.0, -2.0, -5.0, -4.0, -9.0]), np.array([3.0, 4.0, 2.0, 2.0, 2.0])
-
-
-def _matern(squares: Matrix) -> tuple[Matrix, Matrix]:
-    """Of squared distances: the kernel, and its derivative by them."""
-    r = np.sqrt(np.maximum(squares, 0))
-    decay = np.exp(-r)
-    slope = (1 + r) * decay
-    return slope + squares * decay / 3, slope / -6
 
 
 def _metric(shape: Vector, size: int) -> Matrix:
@@ -35,11 +28,23 @@ def _metric(shape: Vector, size: int) -> Matrix:
 
 
 def _kernel(shape: Vector, first: Matrix, second: Matrix) -> tuple[Matrix, Matrix, Matrix]:
-    """Of scaled inputs: the kernel, the inner products, and the Matérn term's derivative."""
+    """Of scaled inputs: the kernel, the inner products, and -6 times its derivative by squared distance."""
     linear, quadratic = np.exp(shape[-5:-3])
     inner = first @ second.T
-    kernel, slope = _matern((first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * inner)
-    kernel += CONSTANT + inner * (linear + quadratic * inner)
+    squares = inner * -2
+    squares += np.einsum("ij,ij->i", first, first)[:, None]
+    squares += np.einsum("ij,ij->i", second, second)
+    slope = np.sqrt(np.abs(squares, out=squares))
+    kernel = np.exp(-slope)
+    slope += 1
+    slope *= kernel
+    squares *= kernel
+    squares *= 1 / 3
+    np.multiply(inner, quadratic, out=kernel)
+    kernel += linear
+    kernel *= inner
+    for term in (squares, slope, CONSTANT):
+        kernel += term
     return kernel, inner, slope
 
 
@@ -57,7 +62,7 @@ def _diagonalised(kernel: Matrix, nugget: Vector) -> tuple[Vector, Matrix]:
 def _amplitudes(values: Vector, projected: Matrix, start: Vector) -> Vector:
     """MacKay's fixed-point iteration for the maximum of the marginal likelihood."""
     amplitudes, squares = start, projected**2 * values[:, None]
-    for _ in range(8):
+    for _ in range(6):
         kept = 1 / (1 + values[:, None] * amplitudes)
         amplitudes = np.maximum(amplitudes * (squares * kept**2).sum(axis=0) / (values @ kept), 1e-12 * start)
     return amplitudes
@@ -70,6 +75,7 @@ class _Solution:
     axes: Matrix
     explained: Matrix  # (axis, output)
     held_out: Matrix  # (run, output): the variance of each run's prediction from the others
+    errors: Matrix  # and its error
 
 
 @record
@@ -81,20 +87,34 @@ class GaussianProcess:
     shape: Vector  # the kernel's hyperparameters
     amplitudes: Vector
     nugget: Vector  # (run,)
-    roughness: float  # the variance that the fit leaves unexplained in even the closest runs
 
     @cached_property
     def metric(self) -> Matrix:
         return _metric(self.shape, len(self.centre))
 
     @cached_property
+    def _eigen(self) -> tuple[Vector, Matrix]:
+        scaled = self.inputs @ self.metric
+        return _diagonalised(_kernel(self.shape, scaled, scaled)[0], self.nugget)
+
+    @cached_property
     def _solution(self) -> _Solution:
         scaled = self.inputs @ self.metric
-        values, axes = _diagonalised(_kernel(self.shape, scaled, scaled)[0], self.nugget)
+        values, axes = self._eigen
         kept = 1 / (1 + values[:, None] * self.amplitudes)
-        weights = axes @ (axes.T @ self.outputs * kept) * self.amplitudes
-        held_out = np.maximum(1 / (axes**2 @ kept) - self.nugget[:, None], 0)
-        return _Solution(scaled, weights, axes, self.amplitudes**2 * kept, held_out)
+        solved, precision = axes @ (axes.T @ self.outputs * kept), axes**2 @ kept
+        held_out = np.maximum(1 / precision - self.nugget[:, None], 0)
+        explained = self.amplitudes**2 * kept
+        return _Solution(scaled, solved * self.amplitudes, axes, explained, held_out, solved / precision)
+
+    @property
+    def roughness(self) -> Vector:
+        """The nugget beyond its floor, as a polynomial in the squared remoteness."""
+        return np.asarray(np.exp(2 * self.shape[-3:]))
+
+    @property
+    def held_out_errors(self) -> Matrix:
+        return self._solution.errors
 
     @property
     def held_out_variance(self) -> Matrix:
@@ -103,17 +123,29 @@ class GaussianProcess:
     def predict(self, inputs: Matrix) -> tuple[Matrix, Matrix]:
         """The mean and the variance, each (point, output). The variance leaves out the nugget."""
         solution, scaled = self._solution, (inputs - self.centre) @ self.metric
-        kernel, squares = _kernel(self.shape, scaled, solution.scaled)[0], (scaled**2).sum(axis=1)
-        linear, quadratic = np.exp(self.shape[-5:-3])
+        squares, (linear, quadratic) = np.einsum("ij,ij->i", scaled, scaled), np.exp(self.shape[-5:-3])
         own = (1 + CONSTANT + squares * (linear + quadratic * squares))[:, None] * self.amplitudes
-        variance = own - (kernel @ solution.axes) ** 2 @ solution.explained
-        return self.level + kernel @ solution.weights, np.maximum(variance, 1e-15 * own)
+        mean, explained, step = (
+            np.empty(own.shape),
+            np.empty(own.shape),
+            max(64, KERNEL_VALUES // len(self.inputs)),
+        )
+        for first in range(0, len(inputs), step):
+            rows = slice(first, first + step)
+            kernel = _kernel(self.shape, scaled[rows], solution.scaled)[0]
+            along = kernel @ solution.axes
+            mean[rows], explained[rows] = (
+                kernel @ solution.weights,
+                np.square(along, out=along) @ solution.explained,
+            )
+        return self.level + mean, np.maximum(own - explained, 1e-15 * own)
 
     def linearised(self, inputs: Matrix) -> "Linearisation":
         scaled = (inputs - self.centre) @ self.metric
         kernel, inner, slope = _kernel(self.shape, scaled, self._solution.scaled)
         linear, quadratic = np.exp(self.shape[-5:-3])
         inner *= 2 * quadratic
+        slope *= -1 / 6
         inner += linear - 2 * slope
         mean = self.level + kernel @ self._solution.weights
         return Linearisation(mean, self._solution, self.metric, scaled, inner, slope)
@@ -161,7 +193,7 @@ def fit_process(
     centre, level = np.average(inputs, 0, weights), np.average(outputs, 0, weights)
     inputs, outputs = inputs - centre, outputs - level
     squares = (inputs**2).sum(axis=1)
-    radius = np.sqrt(max(np.average(squares, 0, weights), 1e-3 * squares.mean(), 1e-20))
+    radius = np.sqrt(max(float(np.average(squares, 0, weights)), 1e-3 * squares.mean(), 1e-20))
     variances = np.average(outputs**2, 0, weights**2) + floor
     floors = floor + 1e-13 * variances.max() * (1 + squares / radius**2) ** 2  # what rounding leaves
     skews = size * (size - 1) // 2 if size <= FULL_METRIC else 0
@@ -171,6 +203,11 @@ def fit_process(
     x, y, lower = inputs[rows], outputs[rows], np.tril_indices(size, -1)
 
     def cost(deviation: Vector) -> tuple[float, Vector]:
+        return cached_cost(deviation.tobytes())
+
+    @cache
+    def cached_cost(key: bytes) -> tuple[float, Vector]:
+        deviation = np.frombuffer(key)
         shape = usual + deviation
         metric, terms = _metric(shape, size), _nugget_terms(shape, remoteness[rows])
         scaled, nugget = x @ metric, floors[rows] + terms.sum(axis=0)
@@ -183,7 +220,7 @@ def fit_process(
         solved = axes @ (projected * kept)
         by_kernel = (axes * (kept @ amplitudes)) @ axes.T - (solved * amplitudes) @ solved.T
         linear, quadratic = np.exp(shape[-5:-3])
-        by_distance, by_inner = by_kernel * slope, by_kernel * inner
+        by_distance, by_inner = by_kernel * slope / -6, by_kernel * inner
         pulls = 2 * linear * by_kernel + 4 * quadratic * by_inner - 4 * by_distance
         by_metric = x.T @ (pulls @ scaled + 4 * by_distance.sum(axis=1)[:, None] * scaled)
         gradient = np.concatenate([
@@ -208,6 +245,6 @@ def fit_process(
     scaled, nugget = inputs @ _metric(shape, size), floors + _nugget_terms(shape, remoteness).sum(axis=0)
     values, axes = _diagonalised(_kernel(shape, scaled, scaled)[0], nugget)
     amplitudes = _amplitudes(values, axes.T @ outputs, variances)
-    return GaussianProcess(
-        inputs, outputs, centre, level, shape, amplitudes, nugget, float(np.exp(2 * shape[-3]))
-    )
+    process = GaussianProcess(inputs, outputs, centre, level, shape, amplitudes, nugget)
+    vars(process)["_eigen"] = values, axes
+    return process

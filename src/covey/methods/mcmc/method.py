@@ -11,8 +11,8 @@ def _runs(problem: Problem, settings: Settings) -> tuple[int, int]:
     if settings.sampler == "metropolis":
         usual = 7 * problem.parameters.size * settings.target_ess
     else:
-        usual = 600 + 150 * int(problem.modelled.sum()) + 2 * settings.target_ess
-    return usual // 2, 4 * usual + 40_000 * problem.vectorized
+        usual = 300 + 100 * int(problem.modelled.sum()) + 3 * settings.target_ess // 2
+    return usual // 2, 4 * usual + 200_000 * problem.vectorized
 
 
 MCMC = Method("mcmc", "MCMC", None, _runs)

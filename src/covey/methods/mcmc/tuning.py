@@ -1,120 +1,34 @@
-"""Make the next mixture from weighted points: all chains' recent runs, or a surrogate's draws."""
+"""The settings of the `surrogate` and `transport` samplers. None affects what the chains converge to."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from math import log
+FIRST_WAVES = 25  # runs for each input, at most, before the search begins
+EFFICIENT = 0.75  # effective samples for each run, at which waves end
+UNEXPLORED = 0.05  # the share of the mass where the emulator is unsure, under which long blocks are safe
+SPECULATIVE = 0.02  # the share of the proposal that rests on doubt alone, above which the search goes on
+SEARCH_RUNS = 500  # times the root of the inputs: runs without a find, after which the search ends anyway
+NEWS = 0.005  # the share of the mass which, if a proposal lacked it, is a find
 
-import numpy as np
+PARTICLES = 1500
+POOR = 0.6  # effective samples for each run, below which the emulator learns from the draws' runs
+HEAVY = 5.0  # a weight this many times the mean must be learnt from before the run can end
+LONGEST_BLOCK = 4000  # runs; a hundred times as many draws for `transport`
+UNMIXED = 0.4  # the most that a particle may remember of where it began
 
-from covey.methods.mcmc.mixture import Mixture, Region
-from covey.methods.mcmc.mixture_fit import MOST_PARTS, fit_region
-from covey.methods.mcmc.proposal import Proposal
-from covey.methods.mcmc.trials import Sample
-from covey.methods.mcmc.weights import blend, clipped, effective_count, log_sum, normalised, possible
-from covey.problem.arrays import Indices, Matrix, Vector
-from covey.problem.posterior import Problem
+MOST_SCATTER = 0.05  # the model's own variance over the noise's, for exact sampling
+MOST_WEIGHT_NOISE = 0.7  # the variance that it adds to a log weight
 
-DEFENCES = (0.04, 0.08, 0.16, 0.32)
-LADDERED = (0.1, 0.3, 0.6, 0.9)
-NEAR = 3.0  # sds beyond the usual radius
-OVERLAP = 0.03
-LEAST_SHARE = 0.02  # of the proposals, spread over all regions whatever their mass
-
-
-def levelled(log_weights: Vector, size: int) -> Vector:
-    return clipped(log_weights, min(np.isfinite(log_weights).sum() / 4, 20 + 8 * size))
+TRANSPORT_INPUTS = 8  # up to which `auto` uses `transport` for a vectorized model
+TRANSPORT_RUNS = 300_000  # that it needs to be allowed
+TRANSPORT_CLIMBS = 32
+TRANSPORT_SWEEPS = 150
 
 
-def lessons_for(regions: Sequence[Region], points: Matrix, log_weights: Vector) -> Vector:
-    """Levelled weights for fitting these regions; all zero if no point is near one.
-
-    Levelling must not promote the defence's far misses, so a far point counts only if it is heavy.
+def arrivals(target_ess: int) -> int:
+    """The climbs that must reach the posterior. A mode that would take a share p of them is missed with a
+    chance of (1 - p) to this power.
     """
-    size = points.shape[1]
-    radii = [region.outline.radii(region.coordinates.to_free(points))[0] for region in regions]
-    near = np.min(radii, axis=0) < (NEAR + 1.3 * size**0.5) ** 2
-    if not np.isfinite(log_weights[near]).any():
-        return np.zeros(len(points))
-    return levelled(np.where(near | (log_weights > log_weights[near].max() - 7), log_weights, -np.inf), size)
+    return int(24 * min(max(target_ess / 1000, 0.4), 16) ** 0.3)
 
 
-def claims_of(mixture: Mixture, points: Matrix) -> Matrix:
-    """(region, point): the log of each region's share in each point."""
-    if len(mixture.regions) == 1:
-        return np.zeros((1, len(points)))
-    logs = mixture.log_regions(points)
-    return possible(logs - log_sum(logs))
-
-
-def basins_of(mixture: Mixture, sample: Sample, claims: Matrix) -> Indices:
-    """Regions that share some of their mass lie in one basin, as those along a ridge do."""
-    parts, shares, pairs = np.exp(claims), mixture.shares, zip(mixture.regions, claims, strict=True)
-    # Each row: how much of one region's mass the others also claim. A point wholly theirs is not shared.
-    overlaps = np.array(
-        [
-            parts @ (lessons_for([r], sample.points, sample.log_weights + c) * (c > log(OVERLAP)))
-            for r, c in pairs
-        ]
-    )
-    linked = (np.maximum(overlaps, overlaps.T) > OVERLAP) | np.eye(len(shares), dtype=bool)
-    for _ in range(len(shares).bit_length()):
-        linked = linked @ linked
-    return np.asarray(np.where(linked, shares, -1).argmax(axis=1))
-
-
-def refitted(
-    problem: Problem, mixture: Mixture, sample: Sample, members: Indices, most_parts: int
-) -> Mixture:
-    """With these regions fitted to their claims in a sample, and their shares divided as its mass is."""
-    regions, shares = list(mixture.regions), mixture.shares.copy()
-    some = replace(mixture, regions=tuple(regions[index] for index in members), shares=shares[members])
-    claims = claims_of(some, sample.points)
-    for index, claim in zip(members.tolist(), claims, strict=True):
-        if (mine := claim > log(0.01)).any():
-            weights = lessons_for([regions[index]], sample.points[mine], (sample.log_weights + claim)[mine])
-            lp = (sample.lp + claim)[mine]
-            regions[index] = fit_region(problem, sample.points[mine], weights, lp, regions[index], most_parts)
-    shares[members] = shares[members].sum() * shares_of(sample, claims)
-    return replace(mixture, regions=tuple(regions), shares=shares)
-
-
-def completed(problem: Problem, mixture: Mixture, sample: Sample) -> Mixture:
-    """With its defence about the new fit, and the ladders' share chosen by likelihood."""
-    fresh = Mixture.of(problem.parameters, list(mixture.regions), mixture.shares, mixture.ladders)
-    if mixture.ladders:
-        fit, rungs = log_sum(mixture.log_regions(sample.points)), mixture.log_ladders(sample.points)
-        weights = levelled(sample.log_weights, problem.parameters.size)
-        share = max(LADDERED, key=lambda share: float(weights @ np.maximum(blend(fit, rungs, share), -1e6)))
-        fresh = replace(fresh, laddered=share)
-    return replace(fresh, basins=mixture.basins)
-
-
-def floored(masses: Vector, doubt: float) -> Vector:
-    floor = max(LEAST_SHARE, doubt)
-    return (1 - floor) * masses + floor / len(masses)
-
-
-def shares_of(sample: Sample, claims: Matrix) -> Vector:
-    """Each region's share of the next proposals; nearer to equal while the weights say little."""
-    weights = normalised(sample.log_weights)
-    return floored(np.exp(claims) @ weights, min(0.5, len(claims) / effective_count(weights)))
-
-
-def defend(problem: Problem, proposal: Proposal, sample: Sample) -> Proposal:
-    """Give the defence the share that would have made these runs' weights most even."""
-    least, most = (
-        replace(proposal, defended=share).place(problem.parameters, sample.points).heights
-        for share in (DEFENCES[0], DEFENCES[-1])
-    )
-    costs = []
-    for share in DEFENCES:
-        heights = blend(least, most, (share - DEFENCES[0]) / (DEFENCES[-1] - DEFENCES[0]))
-        costs.append(log_sum(possible(sample.log_weights + sample.lp - heights)))
-    return replace(proposal, defended=DEFENCES[int(np.argmin(costs))])
-
-
-def tune_transport(problem: Problem, mixture: Mixture, sample: Sample) -> Proposal:
-    """Fit each region to the runs, by their true weights."""
-    mixture = refitted(problem, mixture, sample, np.arange(len(mixture.regions)), MOST_PARTS)
-    mixture = replace(mixture, basins=basins_of(mixture, sample, claims_of(mixture, sample.points)))
-    return defend(problem, Proposal(completed(problem, mixture, sample), 0.0), sample)
+def gives_up(needed: float, made: int, allowed: int) -> bool:
+    """Whether, after this many runs, `transport` is likely to cost less than those that are still needed."""
+    return made > TRANSPORT_RUNS / 15 and needed > TRANSPORT_RUNS / 2 and allowed > TRANSPORT_RUNS

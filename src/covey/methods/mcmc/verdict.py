@@ -1,147 +1,183 @@
-"""When the adaptive samplers stop, and what they tell the user.
+"""What to do after each block of draws, and what to tell the user at the end.
 
-R-hat and the ESS see only where the chains have been. The weights also show where the proposal goes
-too seldom, and the survey whether modes are likely to be missing.
+R-hat and the ESS see only where the chains have been. A heavy weight shows where the proposal goes too
+seldom, so no run ends until the emulator has learnt from it, and has been found to lack no mass there.
 """
 
 from dataclasses import replace
+from enum import Enum, auto
+from math import ceil
 
 import numpy as np
 
-from covey.errors import listing
-from covey.methods.mcmc import audit, schedule, stopping, survey
-from covey.methods.mcmc.adaptation import Adaptation
-from covey.methods.mcmc.choice import LAPLACE, METROPOLIS, PLAIN, REHEARSED, SURROGATE, TRANSPORT
-from covey.methods.mcmc.extent import endless, vanishing
-from covey.methods.mcmc.scouting import wanted_scouts
+from covey.methods.mcmc import stopping, tuning
 from covey.methods.mcmc.state import Sampling, State
+from covey.methods.mcmc.warmup import COLLECTION, Adaptation
 
-NAMES = {
-    LAPLACE: "Laplace's approximation",
-    PLAIN: "the same again",
-    TRANSPORT: "transport",
-    REHEARSED: "transport fitted to a surrogate",
-    SURROGATE: "surrogate",
-    METROPOLIS: "local Metropolis steps",
-}
+
+class Action(Enum):
+    WARM_UP = auto()
+    COLLECT = auto()
+    RELEARN = auto()  # and keep the draws, unless the proposal turns out to have lacked mass
+    RESTART = auto()  # relearn, and give up the draws
+    SEARCH = auto()  # the target has been raised, and with it the care that is due
+    GIVE_UP = auto()  # the emulator, for `transport`
+    FINISH = auto()
+
+
 MORE_RUNS = 'The limit on model runs was reached. Raise "max_evaluations" and run again to go on.'
 RESHAPE = (
     "Narrower priors, or parameters that the data tell apart, would make the posterior easier to sample."
 )
 
 
-def _shortfalls(sampling: Sampling, state: State) -> tuple[State, list[str]]:
-    """What is not met. Once the draws look good, the proposal is audited, which may lower its rate."""
-    assert state.diagnostics
-    found = stopping.shortfalls(state.diagnostics, sampling.settings.target_ess, sampling.problem.parameters)
-    if found or state.inner.way == METROPOLIS:
-        return state, found
-    inner = audit.audited(sampling, state)
-    found, efficiency = sampling.ensemble.once(lambda _: audit.shortfalls(sampling, inner))
-    if found:
-        inner = replace(inner, rate=min(inner.rate, efficiency * sampling.settings.chains * inner.stride))
-    return replace(state, inner=inner), found
+def runs_left(sampling: Sampling) -> int:
+    return min(sampling.settings.max_evaluations - sampling.ensemble.evaluations, sampling.ensemble.remaining)
 
 
-def judged(sampling: Sampling, state: State) -> State:
-    inner: Adaptation = state.inner
-    count, settings = sampling.history.count, sampling.settings
-    if inner.endless:
-        return _finished(sampling, state, "")
-    if count >= inner.look:
-        diagnostics = sampling.history.diagnose()
-        inner = replace(inner, rate=max(diagnostics.least_ess, 1.0) / count)
-        state = replace(state, inner=inner, diagnostics=diagnostics)
-        state = replace(state, notes=_notes(sampling, state))
-        state, found = _shortfalls(sampling, state)
-        inner = state.inner
-        if not found:
-            return state if survey.due(sampling, inner) else _finished(sampling, state, "")
-        if _hopeless(sampling, state):
-            return _finished(sampling, state, f"Not converged: {', and '.join(found)}. {RESHAPE}")
-        inner = replace(inner, look=schedule.next_look(sampling, inner))
-    return replace(state, inner=inner, progress=min(0.99, count * inner.rate / settings.target_ess))
-
-
-def _hopeless(sampling: Sampling, state: State) -> bool:
-    """Whether a long run has hardly mixed, so that the limit on runs would come far too soon."""
-    inner: Adaptation = state.inner
-    settings, size = sampling.settings, sampling.problem.parameters.size
-    each = settings.chains * inner.stride
-    long = sampling.history.count * each > max(100_000, 5000 * size)
-    needed = settings.target_ess / inner.rate * each
-    return long and inner.rate * sampling.history.count < 50 and needed > 2 * settings.max_evaluations
-
-
-def spent(sampling: Sampling, state: State) -> State:
-    """No more runs are allowed."""
-    state = replace(state, diagnostics=sampling.history.diagnose())
-    state, found = (
-        _shortfalls(sampling, state) if sampling.history.count else (state, ["the warm-up did not end"])
+def _ess(sampling: Sampling, state: State) -> float:
+    return (
+        state.diagnostics.least_ess
+        if state.diagnostics and sampling.history.count and not state.inner.fresh
+        else 0.0
     )
-    doubt = f"Not converged: {', and '.join(found)}. {MORE_RUNS}" if found else ""
-    return _finished(sampling, replace(state, notes=_notes(sampling, state)), doubt)
 
 
-def _probed(sampling: Sampling, state: State) -> State:
-    if state.inner.endless is not None:
-        return state
-    return replace(state, inner=replace(state.inner, endless=tuple(endless(sampling, state.inner))))
+def _shortfalls(sampling: Sampling, state: State) -> list[str]:
+    if state.inner.fresh or not sampling.history.count or not state.diagnostics:
+        return ["the warm-up did not end"]
+    return stopping.shortfalls(state.diagnostics, sampling.settings.target_ess, sampling.problem.parameters)
 
 
-def surveyed(sampling: Sampling, state: State) -> State:
-    """Before the first proposal is tried: done, if there is nothing that could be sampled."""
-    if not (names := vanishing(sampling, state.inner)):
-        return state
-    doubt = (
-        f"The model fits the data exactly, so the noise level {listing(names)} falls to rounding error. "
-        "Fix it with a value, or give it a lower bound."
+def _draws_needed(sampling: Sampling, state: State) -> float:
+    """More of them, at the rate so far."""
+    ess, target, kept = (
+        _ess(sampling, state),
+        sampling.settings.target_ess,
+        sampling.history.count * sampling.settings.chains,
     )
-    return replace(state, done=True, progress=1.0, doubts=(doubt,), diagnostics=sampling.history.diagnose())
+    return max(1.04 * target / ess - 1, 0.1) * kept if ess else target
 
 
-def bounded(sampling: Sampling, state: State) -> State:
-    """Before tuning yet again: done, if the tuning is chasing an improper posterior."""
-    if state.inner.tries % 3 == 2 and (state := _probed(sampling, state)).inner.endless:
-        return _finished(sampling, state, "")
-    return state
+def _suspect(inner: Adaptation) -> bool:
+    """Whether a weight has been heavy that the emulator has not learnt from."""
+    proposal = inner.proposal
+    if not proposal or not proposal.lessons or not len(proposal.lessons.points):
+        return False
+    return (
+        proposal.weights.largest > proposal.weights.log_mean + np.log(tuning.HEAVY)
+        or proposal.weights.efficiency < 0.1
+    )
 
 
-def _finished(sampling: Sampling, state: State, doubt: str) -> State:
-    state = _probed(sampling, state)
+def decide(sampling: Sampling, state: State) -> Action:
     inner: Adaptation = state.inner
-    doubts, scouts = [doubt] if doubt else [], inner.survey.scouts
-    if inner.endless:
-        doubts = [
-            f"The posterior seems improper: it does not fall away along {listing(inner.endless)}, which the "
-            "data do not pin down. Replace the flat prior with a proper one, or give it bounds."
-        ]
-    elif scouts < 0.8 * wanted_scouts(sampling.settings.target_ess):
-        doubts = doubts or [f"Only {scouts} scouts could look for other modes. {MORE_RUNS}"]
-    elif survey.unseen_share(sampling, inner) > 4 * survey.UNSEEN:
-        advice = "Narrow the priors, or fix the symmetry that makes the modes."
-        doubts.append(
-            f"There seem to be more modes than could be found and sampled: {scouts:,} scouts reached at "
-            f"least {len(inner.survey.modes):,}. {advice if scouts >= survey.MOST_SCOUTS else MORE_RUNS}"
+    assert inner.proposal
+    settings, weights, lessons = sampling.settings, inner.proposal.weights, inner.proposal.lessons
+    needed, made = _draws_needed(sampling, state), sampling.ensemble.evaluations
+    if not _shortfalls(sampling, state):
+        if inner.searched_for < tuning.arrivals(settings.target_ess):
+            return Action.SEARCH
+        return Action.RELEARN if _suspect(inner) else Action.FINISH
+    if weights.count and settings.sampler == "auto" and tuning.gives_up(needed, made, runs_left(sampling)):
+        return Action.GIVE_UP
+    if not lessons or not len(lessons.points):
+        return Action.COLLECT
+    poor = (
+        weights.efficiency < tuning.POOR
+        and needed > weights.count / 2
+        and weights.count >= inner.tuned_at / 8
+    )
+    # Draws that a heavy point has held for long are cheaper to replace than to outnumber.
+    if (poor or _suspect(inner)) and needed > settings.target_ess / np.clip(
+        3 * weights.efficiency, 0.25, 0.8
+    ):
+        return Action.RESTART
+    return Action.RELEARN if poor else Action.COLLECT
+
+
+def block(sampling: Sampling, state: State) -> int:
+    """How many draws each chain should make next; none if the limit on runs does not allow any."""
+    inner: Adaptation = state.inner
+    assert inner.proposal
+    settings, kept = sampling.settings, sampling.history.count * sampling.settings.chains
+    draws, population = _draws_needed(sampling, state), inner.proposal.population
+    if inner.sampler == "transport":
+        most = max(
+            len(population.particles),
+            min(100 * tuning.LONGEST_BLOCK // population.sweeps, 2 * kept if kept else draws),
         )
-    inner = replace(
-        inner, look=0, delivered=not doubts
-    )  # if the run is continued, it is judged again at once
-    return replace(state, inner=inner, done=True, progress=1.0, doubts=tuple(doubts))
+        allowed = (runs_left(sampling) - 2000) / (4 * population.sweeps + 1)
+    else:
+        # A proposal is given a long block only once it has shown itself to be good.
+        sure = (
+            inner.exploration.unexplored < tuning.UNEXPLORED
+            or inner.proposal.weights.efficiency > tuning.EFFICIENT
+        )
+        most = min(
+            tuning.LONGEST_BLOCK,
+            np.inf if sure else max(400, inner.proposal.weights.count, inner.tuned_at / 6),
+        )
+        allowed = runs_left(sampling)
+    return int(max(0, min(max(ceil(min(draws, most) / settings.chains), 8), allowed // settings.chains)))
 
 
-def _notes(sampling: Sampling, state: State) -> tuple[str, ...]:
+def estimated(sampling: Sampling, state: State) -> State:
+    """With the progress and the evidence, which is the proposal's own times the mean weight."""
     inner: Adaptation = state.inner
-    rates = {way: form.latest for way, form in inner.forms.items()}
-    rates[inner.way] = inner.rate / (sampling.settings.chains * inner.stride)
-    compared = ", ".join(f"{NAMES[way]} {1000 * rate:,.0f}" for way, rate in rates.items())
+    assert inner.proposal
+    evidence, error, weights = (
+        inner.proposal.log_evidence,
+        inner.proposal.log_evidence_error,
+        inner.proposal.weights,
+    )
+    if weights.count:
+        evidence += weights.log_mean
+        error = float(np.hypot(error, np.sqrt(max(1 / max(weights.efficiency, 1e-9) - 1, 0) / weights.count)))
+    if not sampling.problem.parameters.proper.all():
+        evidence = error = np.nan
+    progress = min(0.99, _ess(sampling, state) / sampling.settings.target_ess)
+    return replace(
+        state,
+        log_evidence=evidence,
+        log_evidence_error=error,
+        progress=progress,
+    )
+
+
+def _notes(sampling: Sampling, inner: Adaptation) -> tuple[str, ...]:
+    search, exploration = inner.exploration.search, inner.exploration
     lead = "auto picked" if sampling.settings.sampler == "auto" else "Sampled with"
-    notes = [f"{lead} {inner.sampler}. Effective samples per 1,000 runs of each proposal tried: {compared}."]
-    masses = np.zeros(1) if inner.visits is None else inner.visits / inner.visits.sum()
-    held = [index for index in np.argsort(-masses, kind="stable").tolist() if masses[index] >= 0.001]
-    if len(held) < 2:
-        return (*notes, f"{inner.survey.scouts:,} scouts from the prior found no other mode that holds mass.")
-    notes.append(f"{inner.survey.scouts:,} scouts from the prior found {len(held)} modes that hold mass.")
-    describe, regions = sampling.problem.parameters.describe, inner.proposal.mixture.regions
-    places = [f"{masses[i]:.1%} of the draws lie near {describe(regions[i].centre, 6)}." for i in held[:8]]
-    return (*notes, *places)
+    notes = [f"{lead} {inner.sampler}."]
+    if inner.sampler == "surrogate" and inner.proposal and inner.proposal.weights.count:
+        runs, worth = len(exploration.training), 1000 * inner.proposal.weights.efficiency
+        notes.append(f"Its emulator has {runs:,} runs, and 1,000 proposals are worth {worth:,.0f} draws.")
+    if search.starts:
+        notes.append(f"{search.starts:,} climbs on the model itself looked for other modes.")
+    return tuple(notes)
+
+
+def finished(sampling: Sampling, state: State, doubt: str = "", spent: bool = False) -> State:
+    inner: Adaptation = state.inner
+    found = _shortfalls(sampling, state) if spent else []
+    if spent and not found and _suspect(inner):
+        found = ["a heavy weight shows that the proposal may lack some of the mass"]
+    if found and inner.found_at and inner.phase != COLLECTION:
+        found.append("the search was still finding modes")
+    doubts = [doubt] if doubt else [f"Not converged: {', and '.join(found)}. {MORE_RUNS}"] if found else []
+    if (
+        not doubts
+        and inner.phase == COLLECTION
+        and inner.proposal
+        and inner.proposal.population.correlation > tuning.UNMIXED
+    ):
+        doubts = [f"The particles did not mix, so modes may be missing or have the wrong weights. {RESHAPE}"]
+    diagnostics = state.diagnostics or sampling.history.diagnose()
+    return replace(
+        state,
+        done=True,
+        progress=1.0,
+        doubts=tuple(doubts),
+        diagnostics=diagnostics,
+        notes=_notes(sampling, inner),
+    )

@@ -2,22 +2,27 @@
 
 A failed run is a rejection, so the chains sample the posterior times the chance of success. A chance
 that is the same everywhere changes nothing. Where it is lower, the missing mass is found by sampling
-a surrogate that was fitted to the draws and knows nothing of failures.
+an emulator that was fitted to the draws and knows nothing of failures.
 """
 
 import numpy as np
 
-from covey.methods.mcmc.failure_regions import describe, regions
+from covey.methods.emulator.experts import fit_emulator
+from covey.methods.emulator.exploration import begin, framed
+from covey.methods.emulator.failure_regions import describe, regions
+from covey.methods.emulator.likelihood import EmulatedLikelihood
+from covey.methods.emulator.training import extended
 from covey.methods.mcmc.pooling import root
-from covey.methods.mcmc.sketch import Sketcher
-from covey.methods.mcmc.surrogate import fit_surrogate
+from covey.methods.population.moves import Particles
+from covey.methods.population.tempering import equilibrate
 from covey.problem.account import Account
 from covey.problem.arrays import Array, Matrix, record
 from covey.problem.posterior import Problem
-from covey.problem.seams import Status, stream
+from covey.problem.seams import Runs, Status, stream
 
 MOST_CUT = 0.01
-SWEEPS = 300
+MOST_LEARNT = 200  # draws
+PARTICLES = 4000
 
 
 @record
@@ -28,27 +33,20 @@ class Cut:
 
 
 def _continuation(problem: Problem, marked: Matrix, rng: np.random.Generator) -> Matrix:
-    """Draws of the posterior as it would be with no failures, by differential evolution on the surrogate."""
-    parameters = problem.parameters
-    draws, outputs = marked[:, : parameters.size], marked[:, parameters.size :]
-    sketcher, surrogate = Sketcher.about(problem, draws[0], outputs[0]), None
-    if sketcher.groups:
-        lp, sketches = problem.log_posterior(draws, outputs), sketcher.sketch(problem, draws, outputs)
-        surrogate = fit_surrogate(problem, sketcher, draws, lp, sketches, np.full(len(lp), 1 / len(lp)))
-    if surrogate is None:  # a Gaussian with the draws' moments also reaches across an edge that cuts them
-        mixing = rng.standard_normal((10_000, len(draws))) / np.sqrt(len(draws))
-        points = draws.mean(axis=0) + mixing @ (draws - draws.mean(axis=0))
-        return np.asarray(points[np.isfinite(parameters.log_prior(points))])
-    points, density, kept = draws.copy(), surrogate.log_density(parameters, draws), []
-    for sweep in range(SWEEPS):
-        lengths = 1.7 / np.sqrt(parameters.size) * 10 ** rng.uniform(-1, 0.2, (len(draws), 1))
-        moved = points + lengths * (rng.permutation(draws) - rng.permutation(draws))
-        proposed = surrogate.log_density(parameters, moved)
-        accepted = proposed + rng.standard_exponential(len(draws)) > density
-        points[accepted], density[accepted] = moved[accepted], proposed[accepted]
-        if sweep >= SWEEPS // 3 and sweep % 5 == 0:
-            kept.append(points.copy())
-    return np.concatenate(kept)
+    """Draws of the posterior as it would be with no failures, by moves on the emulator."""
+    size, marked = problem.parameters.size, np.unique(marked, axis=0)
+    marked = marked[rng.permutation(len(marked))]
+    draws, learnt = marked[:, :size], marked[: max(MOST_LEARNT, 4 * size)]
+    problem = framed(
+        problem, draws.mean(axis=0), np.maximum(draws.std(axis=0), 1e-12 * problem.parameters.typical)
+    )
+    runs = Runs(learnt[:, size:], np.zeros(len(learnt), np.int8))
+    training = extended(problem, begin(problem).training, learnt[:, :size], runs, 0.01)
+    target = EmulatedLikelihood(problem, training, fit_emulator(problem, training, None)).target()
+    points = draws[np.arange(PARTICLES) % len(draws)]
+    return equilibrate(
+        target, Particles(points, target.log_likelihood(points)), rng, 30, None
+    ).particles.points
 
 
 def cut_off(problem: Problem, account: Account, marked: Array | None, seed: int) -> Cut:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import log, sqrt
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import expit, xlogy
 
 from covey.problem.arrays import Mask, Matrix, Vector
 
@@ -59,6 +59,17 @@ def _best_edge(values: Vector, failed: Mask) -> tuple[float, float]:
     return float(gain), float(ranked[best : best + 2].mean())
 
 
+def _separating(z: Matrix, failed: Mask) -> Vector:
+    """The direction in which failures grow likelier, by logistic regression. Far points weigh less."""
+    x = np.column_stack([z, np.ones(len(z))]) / np.maximum(np.linalg.norm(z, axis=1, keepdims=True) / 5, 1)
+    slopes, ridge = np.zeros(x.shape[1]), 1e-4
+    for _ in range(12):
+        chance = expit(x @ slopes)
+        curvature = (x.T * (chance * (1 - chance) + 1e-6)) @ x + ridge * np.eye(len(slopes))
+        slopes += np.linalg.solve(curvature, x.T @ (failed - chance) - ridge * slopes)
+    return slopes[:-1]
+
+
 def regions(points: Matrix, failed: Mask, whitener: Matrix, sides: tuple[Side, ...] = ()) -> list[Region]:
     """Split along a parameter, or along the direction in which the failures lie.
 
@@ -69,8 +80,8 @@ def regions(points: Matrix, failed: Mask, whitener: Matrix, sides: tuple[Side, .
     if len(sides) == DEEPEST or whole[0].failures in (0, count):
         return whole
     z = points @ whitener
-    z = (z - np.median(z, axis=0)).clip(-5, 5)  # a scout far away must not set the direction
-    oblique = whitener @ (z[failed].mean(axis=0) - z[~failed].mean(axis=0))
+    z -= np.median(z, axis=0)
+    oblique = whitener @ _separating(z, failed)
     splits = [(*_best_edge(points[:, i], failed), np.eye(size)[i]) for i in range(size)]
     gain, edge = _best_edge(points @ oblique, failed)
     # That direction was fitted to these failures, which gains about half a unit for each parameter.

@@ -1,0 +1,102 @@
+"""The emulated posterior as an answer, and whether it can be trusted."""
+
+import numpy as np
+
+from covey.methods.emulator.exploration import Exploration, Explorer
+from covey.methods.emulator.failures import cut_off
+from covey.methods.population.tempering import Population, advance, joined, log_evidence
+from covey.methods.population.weights import log_mean, normalised, resample
+from covey.methods.protocol import Labelled, MethodState
+from covey.problem.account import Account
+from covey.problem.seams import Status
+
+CHAINS, DRAWS = 4, 1000
+MARKED_VALUES = 2_000_000
+# It is settled when all of these hold. Errors are of the log likelihood.
+UNEXPLORED = 0.015  # the most mass that may lie where the emulator is unsure
+ERROR = 0.2  # the most rms error that it may expect elsewhere
+SURPRISES = (1.0, 0.5)  # the most by which the last two waves may have passed their error bars
+UNMIXED = 0.4  # the most that particles may remember of where they began
+
+
+def settled(state: Exploration) -> bool:
+    surprises = [wave.surprise for wave in state.waves[-len(SURPRISES) :]]
+    tested = len(surprises) == len(SURPRISES) and all(np.less(surprises, SURPRISES))
+    return tested and state.unexplored < UNEXPLORED and state.error < ERROR
+
+
+def _doubts(explorer: Explorer, population: Population) -> tuple[str, ...]:
+    state, runs = explorer.state, len(explorer.state.training)
+    sure = state.unexplored < UNEXPLORED and state.error < ERROR
+    if settled(state) or (sure and not explorer.problem.runnable):
+        mixing = "Its particles did not mix, so separate modes may have the wrong weights. Narrow the priors."
+        return (mixing,) * (population.correlation > UNMIXED)
+    # A rule of thumb: the errors fall as the square of the runs.
+    factor = float(np.clip(np.sqrt(max(state.unexplored / UNEXPLORED, state.error / ERROR)), 1.5, 8))
+    advice = (
+        'Raise "max_evaluations" and run again'
+        if explorer.problem.runnable
+        else "Add runs near these draws to the table"
+    )
+    found = (
+        f"up to {state.unexplored:.0%} of the mass lies where it is unsure, and its log likelihood has an "
+        f"rms error of {state.error:.2f}{' or more' * (state.error > 0.6)}"
+    )
+    more = float(f"{(factor - 1) * runs:.1g}")
+    return (
+        f"The emulator has not settled: {'its last runs have not borne it out' if sure else found}. The "
+        f"draws allow for that, and are likely to be too wide. {advice}: it may need about {more:,.0f} more.",
+    )
+
+
+def _waves(state: Exploration) -> dict[str, Labelled]:
+    names = {"runs": "wave_runs", "error": "wave_error", "surprise": "wave_surprise"}
+    arrays = {
+        stored: np.array([getattr(wave, name) for wave in state.waves], float)
+        for name, stored in names.items()
+    }
+    found = {name: Labelled(("wave",), values) for name, values in arrays.items() if len(values)}
+    labels = {"estimate": ("unexplored", "error")}
+    return found | {"accuracy": Labelled(("estimate",), np.array([state.unexplored, state.error]), labels)}
+
+
+def answer(explorer: Explorer, population: Population | None, rng: np.random.Generator) -> MethodState:
+    """An emulator that has not settled gives its whole proposal, with the cautious part."""
+    state, problem, emulated = explorer.state, explorer.problem, explorer.emulated
+    if state.hopeless or population is None or emulated is None:
+        doubt = (
+            state.hopeless or 'There are too few runs for an answer. Raise "max_evaluations" and run again.'
+        )
+        return MethodState("done", 1.0, True, doubts=(doubt,), rounds=state.rounds)
+    target, parts, doubts = emulated.target(), [population.particles], _doubts(explorer, population)
+    while sum(map(len, parts)) < CHAINS * DRAWS:
+        sweeps = range(len(parts) * population.sweeps, (len(parts) + 1) * population.sweeps)
+        parts.append(advance(target, population.kernels, parts[-1], rng, sweeps))
+    points = joined(parts).points
+    prediction = emulated(points)
+    logs = prediction.proposal if doubts else prediction.expected
+    rows = resample(rng, normalised(logs - prediction.proposal), CHAINS * DRAWS)
+    draws, lp = points[rows], logs[rows] + problem.parameters.log_prior(points[rows])
+    evidence, error = (
+        log_evidence(target, population, rng) if problem.parameters.proper.all() else (np.nan, np.nan)
+    )
+    marked = draws[: max(8, min(600, MARKED_VALUES // problem.observations))]
+    marked, training, notes = np.hstack([marked, emulated.outputs(marked)]), state.training, []
+    if (training.status > Status.INFEASIBLE).any():
+        account = Account(tried=np.column_stack([training.points, training.status]))
+        cut = cut_off(problem, account, marked, int(rng.integers(2**31)))
+        doubts, notes = (*doubts, *cut.doubts), [f"Some runs failed. {cut.account}"]
+    note = (
+        f"These draws are approximate: they come from an emulator of {len(state.training):,} runs. It "
+        f"expects an rms error of {state.error:.2f} in the log likelihood, and at most "
+        f"{state.unexplored:.1%} of the mass where it is unsure."
+    )
+    errors = [error, state.error, np.log1p(-min(state.unexplored, 0.99))]
+    return MethodState(
+        "done", 1.0, True, rounds=state.rounds, notes=(note, *notes), doubts=doubts,
+        draws=draws.reshape(CHAINS, DRAWS, -1), lp=lp.reshape(CHAINS, DRAWS),
+        marked=marked,
+        log_evidence=evidence + log_mean(prediction.expected - prediction.proposal),
+        log_evidence_error=float(np.linalg.norm(errors)),
+        arrays=_waves(state),
+    )  # fmt: skip

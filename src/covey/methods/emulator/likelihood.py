@@ -1,0 +1,205 @@
+"""The likelihood that an emulator implies, with its uncertainty in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from math import ceil
+
+import numpy as np
+
+from covey.methods.emulator.experts import Emulator, Expert, inputs_of
+from covey.methods.emulator.failure_regions import Region, regions
+from covey.methods.emulator.training import TrainingSet
+from covey.methods.population.moves import Target
+from covey.methods.population.weights import possible
+from covey.problem.arrays import Array, Indices, Matrix, Vector
+from covey.problem.likelihoods.restricted import Subspace
+from covey.problem.posterior import Problem
+
+CAUTION = 4.0  # how many times larger than it claims the emulator's variance may be
+CAUTIOUS_SHARE = 0.25  # of the proposal
+FEWEST_FOR_GRADIENTS = 9  # inputs
+POINTS_AT_ONCE = 750
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Log likelihoods at some points."""
+
+    plain: Vector  # of the emulator's mean
+    expected: Vector  # integrated over its uncertainty (Kennedy and O'Hagan 2001)
+    cautious: Vector  # if it is overconfident, and the model can match the data wherever it is unsure
+    variance: Vector  # of the true log likelihood
+
+    @property
+    def proposal(self) -> Vector:
+        return np.asarray(
+            np.logaddexp(self.expected + np.log1p(-CAUTIOUS_SHARE), self.cautious + np.log(CAUTIOUS_SHARE))
+        )
+
+
+class EmulatedLikelihood:
+    def __init__(
+        self, problem: Problem, training: TrainingSet, emulator: Emulator, discount: float = 0.0
+    ) -> None:
+        """A `discount` lowers the likelihood where the emulator is very unsure, by a power of its doubt."""
+        self.problem, self._training, self._emulator, self._discount = problem, training, emulator, discount
+        self._whitening, self._size = emulator.whitening, int(problem.modelled.sum())
+        self._bases = [expert.basis @ self._whitening.backward for expert in emulator.experts]
+        self._components = np.array([len(basis) for basis in self._bases])
+        self._roughness = np.array([expert.process.roughness for expert in emulator.experts])
+        self._bests = np.zeros((len(self._bases), max(map(len, self._bases))))
+        for best, expert in zip(self._bests, emulator.experts, strict=True):
+            best[: len(expert.basis)] = expert.basis @ self._whitening.best
+
+    def target(self) -> Target:
+        """The proposal: the posterior under a mixture of the expected and the cautious likelihood."""
+        gradient = self.gradient if self._size >= FEWEST_FOR_GRADIENTS else None
+        return Target(self.problem.parameters, lambda points: self(points, plain=False).proposal, gradient)
+
+    @cached_property
+    def _subspace(self) -> Subspace:
+        """The likelihood of the training set's coefficients."""
+        return self.problem.on_subspace(
+            self.problem.target, self._training.expand(np.eye(len(self._whitening.best)))
+        )
+
+    def _by_cell(self, inputs: Matrix) -> Iterator[tuple[int, Expert, Indices]]:
+        cells = self._emulator.partition.cells(inputs)
+        order, ends = np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells)).tolist()
+        for cell, (first, last) in enumerate(pairwise([0, *ends])):
+            expert = self._emulator.experts[cell]
+            step = max(64, 50_000 // len(expert.rows))
+            for at in range(first, last, step):
+                yield cell, expert, order[at : min(at + step, last)]
+
+    def _coefficients(self, cell: int, components: Array) -> Array:
+        basis = self._bases[cell]
+        return self._emulator.experts[cell].outputs.backward(
+            self._whitening.origin + components[..., : len(basis)] @ basis
+        )
+
+    @cached_property
+    def _regions(self) -> list[Region]:
+        training = self._training
+        if training.ok.all():
+            return []
+        inputs = inputs_of(self.problem, training.points)
+        return regions(inputs, ~training.ok, np.eye(inputs.shape[1]))
+
+    def log_success(self, inputs: Matrix) -> Vector:
+        """The chance that a run succeeds, by Laplace's rule; squared where none has."""
+        logs = np.zeros(len(inputs))
+        for region in self._regions:
+            good = region.runs - region.failures
+            logs[region.holds(inputs)] = np.log((good + 1) / (region.runs + 2)) * (1 if good else 2)
+        return logs
+
+    def _logs(self, points: Matrix, inputs: Matrix, plain: bool) -> Matrix:
+        """The fields of a Prediction, as rows."""
+        parts, (count, size) = list(self._by_cell(inputs)), (len(points), self._bests.shape[1])
+        mean, variance, cells = np.zeros((count, size)), np.zeros((count, size)), np.empty(count, np.intp)
+        for cell, expert, rows in parts:
+            cells[rows], own = cell, slice(len(expert.basis))
+            mean[rows, own], variance[rows, own] = expert.process.predict(expert.inputs.forward(inputs[rows]))
+        best, components, noise = (
+            self._bests[cells],
+            self._components[cells],
+            self._whitening.variance(points),
+        )
+        if self.problem.scatter is None:  # what a fit calls noise is then detail that it has not resolved
+            squares = np.einsum("ij,ij->i", mean - best, mean - best)[:, None]
+            constant, linear, quadratic = self._roughness[cells].T[..., None]
+            variance += (constant + squares * (linear + quadratic * squares)) * (
+                np.arange(size) < components[:, None]
+            )
+        variance /= noise
+        # An error as large as the variance allows, towards the data, is paid for by a lower density.
+        sd, wider = np.sqrt(1 + variance), np.sqrt(1 + CAUTION * variance)
+        shrunk = np.array([mean] * plain + [mean / sd, best + (mean - best) / wider])
+        coefficients, results = (
+            np.empty((len(shrunk), count, len(self._whitening.best))),
+            np.zeros((4, count)),
+        )
+        for cell, _, rows in parts:
+            coefficients[:, rows] = self._coefficients(cell, shrunk[:, rows])
+        logs = self._subspace(
+            np.vstack([points] * len(shrunk)), coefficients.reshape(-1, coefficients.shape[2])
+        )
+        results[3 - len(shrunk) : 3], widths = logs.reshape(-1, count), np.log(sd)
+        # The last component stands for all the directions that the others leave out.
+        doubt = widths.sum(axis=1)
+        results[1] -= (
+            doubt + (self.problem.observations - components) * widths[np.arange(count), components - 1]
+        )
+        # The model's outputs form a sheet, which needs luck in only as many directions as it has inputs.
+        results[2] -= np.log(wider[:, : self._size]).sum(axis=1)
+        results[1:3] -= self._discount * np.maximum(doubt - self._size / 2, 0)
+        if plain:
+            results[3] = (variance * (mean**2 / noise + variance / 2)).sum(axis=1)
+        return results
+
+    def __call__(self, points: Matrix, plain: bool = True) -> Prediction:
+        """Without `plain`, that likelihood and the variance are left out."""
+        inputs, pieces = inputs_of(self.problem, points), ceil(len(points) / POINTS_AT_ONCE)
+        parts = (
+            zip(np.array_split(points, pieces), np.array_split(inputs, pieces), strict=True) if pieces else ()
+        )
+        results = np.hstack([np.zeros((4, 0)), *(self._logs(*part, plain) for part in parts)])
+        logs = possible(results[:3] + self.log_success(inputs))
+        return Prediction(logs[0], logs[1], logs[2], np.nan_to_num(results[3], nan=np.inf))
+
+    def _typical_shrinkage(self, expert: Expert) -> Vector:
+        process = expert.process
+        close = process.nugget <= np.quantile(process.nugget, 0.25)
+        return np.asarray((1 + np.median(process.held_out_variance[close], axis=0)) ** -0.5)
+
+    @cached_property
+    def _shrinkages(self) -> list[Vector]:
+        return [self._typical_shrinkage(expert) for expert in self._emulator.experts]
+
+    def gradient(self, points: Matrix) -> Matrix:
+        """Of the expected log likelihood by the marginal values, if the variance were its typical one."""
+        problem, inputs, gradient = self.problem, inputs_of(self.problem, points), np.zeros(points.shape)
+        modelled, noise = np.flatnonzero(problem.modelled), np.flatnonzero(problem.in_likelihood)
+        steps = 1e-6 * problem.parameters.slope_marginal(points) if len(noise) else points
+        for cell, expert, rows in self._by_cell(inputs):
+            linear, shrinkage = (
+                expert.process.linearised(expert.inputs.forward(inputs[rows])),
+                self._shrinkages[cell],
+            )
+            here, coefficients = points[rows], self._coefficients(cell, linear.mean * shrinkage)
+            pulls = self._subspace.gradient(here, coefficients) / expert.outputs.slope(coefficients)
+            by_inputs = linear.pull_back(pulls @ self._bases[cell].T * shrinkage)
+            gradient[rows[:, None], modelled] = by_inputs * expert.inputs.slope(inputs[rows])
+            base = self._subspace(here, coefficients) if len(noise) else 0.0
+            for index in noise:
+                moved = here.copy()
+                moved[:, index] += steps[rows, index]
+                gradient[rows, index] += (self._subspace(moved, coefficients) - base) / 1e-6
+        return gradient
+
+    def outputs(self, points: Matrix) -> Matrix:
+        inputs, coefficients = (
+            inputs_of(self.problem, points),
+            np.empty((len(points), len(self._whitening.best))),
+        )
+        for cell, expert, rows in self._by_cell(inputs):
+            coefficients[rows] = self._coefficients(
+                cell, expert.process.linearised(expert.inputs.forward(inputs[rows])).mean
+            )
+        return self._training.outputs(self.problem, coefficients)
+
+    def slopes(self, points: Matrix) -> Array:
+        """Of the linked outputs by the inputs: (point, input, observation)."""
+        inputs = inputs_of(self.problem, points)
+        slopes = np.empty((*inputs.shape, len(self._whitening.best)))
+        for cell, expert, rows in self._by_cell(inputs):
+            linear, size = expert.process.linearised(expert.inputs.forward(inputs[rows])), len(expert.basis)
+            each = [linear.pull_back(np.broadcast_to(axis, (len(rows), size))) for axis in np.eye(size)]
+            warped = (
+                np.stack(each, axis=-1) @ self._bases[cell] * expert.inputs.slope(inputs[rows])[..., None]
+            )
+            slopes[rows] = warped / expert.outputs.slope(self._coefficients(cell, linear.mean))[:, None]
+        return self._training.expand(slopes)

@@ -1,0 +1,328 @@
+"""Climbs on the model itself, from many starts at once: a witness that owes the emulator nothing.
+
+Each is Levenberg-Marquardt on the likelihood with the prior centred on its own start, so that the climbs
+end spread along a ridge, not all at its peak (randomised maximum likelihood; Oliver, He and Reynolds 1996).
+A climb borrows the emulator's Jacobian while that works, corrected by Broyden's update, and otherwise takes
+finite differences.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.methods.emulator.likelihood import EmulatedLikelihood
+from covey.methods.emulator.noise import coordinate_search
+from covey.methods.population.scales import MarginalScale
+from covey.methods.population.weights import possible
+from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector
+from covey.problem.posterior import Problem
+
+WHOLE_STEPS = 3  # which cut across a curved valley that shorter ones would creep along
+MOST_ROUNDS = 60
+JACOBIAN_VALUES = 12_000_000  # held at once, which limits the climbs that go together
+STEP = 1e-5  # of differences that cost no runs
+
+
+@dataclass(frozen=True)
+class Optima:
+    """Where climbs ended."""
+
+    points: Matrix
+    log_likelihood: Vector
+    roots: Array  # of Laplace's approximation on the marginal scale: (climb, parameter, parameter)
+    paths: Array  # (climb, round, parameter)
+
+
+class Climbs:
+    """`run` gives the outputs of a batch: NaN for a run that failed, or that the budget did not allow.
+    It is told which runs are worth learning from: a stencil far from the data says little.
+
+    With a `perturbation` of some sds for each, climbs fit randomly moved data and priors, at the noise that
+    they start with. The model must then be cheap: they take finite differences at every step.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        run: Callable[[Matrix, Mask], Matrix],
+        starts: Matrix,
+        emulated: EmulatedLikelihood | None,
+        shortest: float,
+        perturbation: tuple[np.random.Generator, Matrix] | None = None,
+    ) -> None:
+        self._problem, self._run, self._emulated, self._shortest = problem, run, emulated, shortest
+        self._parameters, self._scale = problem.parameters, MarginalScale(problem.parameters)
+        self._inputs, count = np.flatnonzero(problem.modelled), len(starts)
+        self._z, self._outputs, self._shifts = (
+            self._scale.place(starts),
+            run(starts, np.ones(count, bool)),
+            None,
+        )
+        if perturbation:
+            rng, sizes = perturbation
+            first = int(np.isfinite(self._outputs).all(axis=1).argmax())
+            moved = problem.unlink(
+                problem.link(self._outputs)
+                + 0.01 * (spread := problem.spread(starts[first], self._outputs[first]))
+            )
+            pulls = abs(problem.residuals(starts, moved) - problem.residuals(starts, self._outputs)).mean(
+                axis=1, keepdims=True
+            )
+            spreads = spread * pulls[first] / pulls
+            self._shifts = sizes * spreads * rng.standard_normal(spreads.shape)
+            self._outputs = problem.unlink(problem.link(self._outputs) + self._shifts)
+        self._alive: Mask = np.isfinite(problem.log_posterior(starts, self._outputs))
+        widths = self._noise_widths(starts)
+        self._widths, self._moved = np.flatnonzero(widths), np.flatnonzero(~widths)
+        anchors = (
+            sizes * rng.standard_normal(starts.shape) if perturbation else self._parameters.to_normal(starts)
+        )
+        self._anchors = np.where(widths | self._parameters.endless, 0, anchors)
+        self._noise_steps, self._costs = np.full(starts.shape, 0.1), np.full(count, np.inf)
+        self._slopes = np.zeros((count, len(self._inputs), problem.observations))  # by the marginal values
+        self._radius, self._last = np.full(count, 1.0 + len(self._inputs) ** 0.5 / 2), np.full(count, 0.2)
+        self._wanted, self._fresh = self._alive.copy(), np.zeros(count, bool)  # finite differences
+        self._failures, self._steps_taken = np.zeros(count, int), 0
+        rows = np.flatnonzero(self._alive)
+        if len(rows):
+            self._z[rows], self._costs[rows] = self._refitted(rows, self._z[rows], self._outputs[rows], 12)
+            self._borrow(rows)
+
+    def _noise_widths(self, starts: Matrix) -> Mask:
+        """The parameters that set the noise's size or shape. Gauss-Newton would only inflate them."""
+        problem, found = self._problem, np.zeros(self._parameters.size, bool)
+        for row in np.flatnonzero(self._alive)[:1]:
+            points = self._scale.points(
+                self._z[row] + 0.1 * np.vstack([np.zeros(len(found)), np.eye(len(found))])
+            )
+            data = problem.unlink(problem.target)
+            for index in np.flatnonzero(problem.in_likelihood & ~problem.modelled):
+                pair = points[np.array([0, index + 1])]
+                constants = (
+                    problem.log_likelihood(pair, data) + (problem.residuals(pair, data) ** 2).sum(axis=-1) / 2
+                )
+                found[index] = not abs(constants[1] - constants[0]) < 1e-6
+        return found
+
+    def _prior_residuals(self, rows: Indices, points: Array) -> Array:
+        return np.where(self._parameters.endless, 0, self._parameters.to_normal(points) - self._anchors[rows])
+
+    def _cost(self, rows: Indices, z: Array, outputs: Matrix) -> Array:
+        points = self._scale.points(z)
+        prior = (self._prior_residuals(rows, points) ** 2).sum(axis=-1) / 2
+        return -possible(self._problem.log_likelihood(points, outputs) - prior)
+
+    def _refitted(self, rows: Indices, z: Matrix, outputs: Matrix, sweeps: int) -> tuple[Matrix, Vector]:
+        z, self._noise_steps[rows] = coordinate_search(
+            lambda trials: self._cost(rows, trials, outputs),
+            z,
+            self._noise_steps[rows],
+            self._widths,
+            sweeps * (self._shifts is None),
+        )
+        return z, self._cost(rows, z, outputs)
+
+    def _borrow(self, rows: Indices) -> None:
+        """Take the emulator's Jacobian where it foretold the run well."""
+        if self._emulated is None or not len(rows) or not len(self._inputs):
+            return
+        problem, points = self._problem, self._scale.points(self._z[rows])
+        real = problem.residuals(points, self._outputs[rows])
+        error = np.linalg.norm(problem.residuals(points, self._emulated.outputs(points)) - real, axis=1)
+        good = (error < 0.3 * np.linalg.norm(real, axis=1)) & (self._failures[rows] == 0)
+        if good.any():
+            self._slopes[rows[good]], self._wanted[rows[good]] = self._emulated.slopes(points[good]), False
+
+    def _marginal(self, z: Array) -> Array:
+        return self._parameters.to_marginal(self._scale.points(z))[..., self._inputs]
+
+    def _linearised(self, rows: Indices) -> tuple[Matrix, Array]:
+        """The residuals of the data and the prior, and their Jacobian (climb, residual, coordinate)."""
+        problem, z, linked = self._problem, self._z[rows], self._problem.link(self._outputs[rows])
+        steps = STEP * np.vstack([np.zeros(z.shape[1]), np.eye(z.shape[1])[self._moved]])[:, None]
+        points, marginal = self._scale.points(z + steps), self._marginal(z + steps)
+        changes = (marginal[1:] - marginal[0]).transpose(1, 0, 2) @ self._slopes[rows]
+        # A change in the outputs is scaled to what neither rounding nor curvature will spoil.
+        sizes = abs(changes / problem.spread(points[0, 0], self._outputs[rows[0]])).max(axis=2, keepdims=True)
+        gains = np.where(
+            sizes > 0,
+            1e-4
+            * (1 + abs(problem.residuals(points[0], self._outputs[rows])).max(axis=1)[:, None, None])
+            / sizes,
+            1,
+        )
+        base = problem.residuals(points[0], self._outputs[rows])
+        by_outputs = (
+            problem.residuals(points[0][:, None], problem.unlink(linked[:, None] + gains * changes))
+            - base[:, None]
+        ) / gains
+        for place in np.flatnonzero(problem.in_likelihood[self._moved]):
+            by_outputs[:, place] += problem.residuals(points[place + 1], self._outputs[rows]) - base
+        prior = self._prior_residuals(rows, points)
+        jacobian = np.concatenate([by_outputs, (prior[1:] - prior[0]).transpose(1, 0, 2)], axis=2) / STEP
+        return np.nan_to_num(np.hstack([base, prior[0]])), np.nan_to_num(
+            jacobian, posinf=0, neginf=0
+        ).transpose(0, 2, 1)
+
+    def _steps(self, rows: Indices) -> tuple[Matrix, Vector, Vector]:
+        """The best step within each radius, the gain that it promises, and that of a step of any length."""
+        residuals, jacobian = self._linearised(rows)
+        left, values, right = np.linalg.svd(jacobian, full_matrices=False)
+        along = np.einsum("ci,cij->cj", residuals, left) * (values > 1e-14 * values[:, :1])
+        damping = np.append(0, np.geomspace(1e-14, 1e4, 90))[:, None, None] * values[:, :1] ** 2 + 1e-300
+        steps = -along * values / (values**2 + damping)
+        inside = (np.linalg.norm(steps, axis=2) <= self._radius[rows]) | (
+            np.arange(len(steps)) == len(steps) - 1
+        )[:, None]
+        step = steps[inside.argmax(axis=0), np.arange(len(rows))]
+        step *= np.minimum(self._radius[rows] / (np.linalg.norm(step, axis=1) + 1e-300), 1)[:, None]
+        promised = (along**2 - (along + values * step) ** 2).sum(axis=1) / 2
+        full = np.zeros((len(rows), self._z.shape[1]))
+        full[:, self._moved] = np.einsum("cj,cji->ci", step, right)
+        return full, promised, (along**2).sum(axis=1) / 2
+
+    def _stencil(self, rows: Indices) -> Array:
+        """(climb, input, parameter). Steps go towards the middle, away from bounds."""
+        points = self._scale.points(self._z[rows])
+        marginal = self._parameters.to_marginal(points)
+        size = np.clip(0.05 * self._last[rows, None], self._shortest, None) / np.sqrt(len(self._inputs))
+        steps = np.where(marginal > 0, -size, size) * np.maximum(
+            np.where(self._parameters.endless, 1e-3 * abs(marginal), 0), 1
+        )
+        stencil, moved = (
+            np.repeat(points[:, None], len(self._inputs), axis=1),
+            self._parameters.from_marginal(marginal + steps),
+        )
+        stencil[:, np.arange(len(self._inputs)), self._inputs] = moved[:, self._inputs]
+        return stencil
+
+    def _differenced(self, rows: Indices, stencil: Array, outputs: Array) -> None:
+        link, diagonal = self._problem.link, (slice(None), np.arange(len(self._inputs)), self._inputs)
+        steps = self._parameters.to_marginal(stencil)[diagonal] - self._marginal(self._z[rows])
+        slopes = (link(outputs) - link(self._outputs[rows])[:, None]) / steps[..., None]
+        self._slopes[rows] = np.nan_to_num(slopes, posinf=0, neginf=0)
+        self._wanted[rows], self._fresh[rows], self._failures[rows] = False, True, 0
+
+    def _tried(self, rows: Indices, steps: Matrix, promised: Vector, outputs: Matrix) -> None:
+        z, costs = self._refitted(rows, self._z[rows] + steps, outputs, 2)
+        ratio, length = (self._costs[rows] - costs) / promised, np.linalg.norm(steps, axis=1)
+        moved, link = self._marginal(z) - self._marginal(self._z[rows]), self._problem.link
+        miss = link(outputs) - link(self._outputs[rows]) - np.einsum("ci,cio->co", moved, self._slopes[rows])
+        self._steps_taken += 1
+        bold = self._shifts is not None and self._steps_taken <= WHOLE_STEPS
+        ratio = np.where(bold & np.isfinite(costs), np.maximum(ratio, 0.5), ratio)
+        better, good, fresh = ratio > 0, ratio > 0.25, self._fresh[rows]
+        update = better & np.isfinite(miss).all(axis=1) & moved.any(axis=1)
+        self._slopes[rows[update]] += (moved / (moved**2).sum(axis=1, keepdims=True))[update, :, None] * miss[
+            update, None
+        ]
+        shrunk = np.where(fresh, 0.3, 0.7) * length
+        self._radius[rows] = np.where(
+            ratio > 0.7,
+            np.maximum(self._radius[rows], 2.5 * length),
+            np.where(good, self._radius[rows], shrunk),
+        )
+        self._failures[rows] += ~good
+        self._wanted[rows] = (~good & ~fresh) | (better & (self._shifts is not None))
+        taken = rows[better]
+        self._z[taken], self._outputs[taken], self._costs[taken] = z[better], outputs[better], costs[better]
+        self._fresh[taken], self._last[taken] = False, length[better]
+        self._borrow(taken)
+
+    def _round(self, bar: float) -> None:
+        """One run or one stencil for each climb. `bar` is the log likelihood of a typical posterior draw."""
+        rows, steps, promised = (
+            np.flatnonzero(self._alive & ~self._wanted),
+            np.zeros((0, self._z.shape[1])),
+            np.zeros(0),
+        )
+        if len(rows):
+            steps, promised, possible_gain = self._steps(rows)
+            logs = self._problem.log_likelihood(self._scale.points(self._z[rows]), self._outputs[rows])
+            gap = max(bar, logs.max() - self._z.shape[1]) - logs
+            stalled = promised < np.minimum(0.1 + 0.002 * np.maximum(gap, 0), 0.01 * possible_gain + 0.1)
+            level = (
+                possible_gain
+                < np.maximum(0.5 + 0.05 * len(self._inputs), 0.01 * gap)
+                * (1 if self._shifts is None else 0.2)
+            ) | stalled
+            arrived = (gap < 0) & (possible_gain < 2 + len(self._inputs) / 2) & (self._shifts is None)
+            ended = arrived | (level & (self._fresh[rows] | (gap < 0)))
+            if ended.any() and len(self._widths):  # the noise may still have far to fall
+                done, before = rows[ended], self._costs[rows[ended]]
+                self._z[done], self._costs[done] = self._refitted(done, self._z[done], self._outputs[done], 5)
+                level |= ended
+                ended[ended] = before - self._costs[done] < 2
+            self._alive[rows[ended]], self._wanted[rows[level & ~ended]] = False, True
+            going = ~(ended | level)
+            rows, steps, promised = rows[going], steps[going], promised[going]
+        differenced = np.flatnonzero(self._alive & self._wanted)
+        stencil = self._stencil(differenced)
+        near = (
+            self._costs[differenced] < 10 + 3 * self._z.shape[1] - bar
+            if len(self._inputs) <= 10
+            else differenced >= 0
+        )
+        telling = np.append(np.ones(len(rows), bool), np.repeat(near, len(self._inputs)))
+        outputs = self._run(
+            np.vstack([self._scale.points(self._z[rows] + steps), stencil.reshape(-1, self._z.shape[1])]),
+            telling,
+        )
+        if self._shifts is not None:
+            shifts = self._shifts[np.append(rows, np.repeat(differenced, len(self._inputs)))]
+            outputs = self._problem.unlink(self._problem.link(outputs) + shifts)
+        if len(differenced):
+            self._differenced(
+                differenced, stencil, outputs[len(rows) :].reshape(*stencil.shape[:2], outputs.shape[1])
+            )
+        if len(rows):
+            self._tried(rows, steps, promised, outputs[: len(rows)])
+
+    def climb(self, bar: float, allowed: Callable[[], bool], rounds: int = MOST_ROUNDS) -> Optima:
+        if self._parameters.endless.any():
+            self._radius[:] = np.inf
+        paths = [self._scale.points(self._z)]
+        while self._alive.any() and len(paths) <= rounds and allowed():
+            self._round(bar)
+            paths.append(self._scale.points(self._z))
+        points, size = paths[-1], self._z.shape[1]
+        logs = self._problem.log_likelihood(points, self._outputs)
+        rows, roots = np.flatnonzero(np.isfinite(logs)), np.tile(np.eye(size), (len(points), 1, 1))
+        if len(rows) and len(self._moved):
+            _, values, right = np.linalg.svd(self._linearised(rows)[1], full_matrices=False)
+            least = 1e-12 if self._parameters.endless.any() else 0.5
+            roots[np.ix_(rows, self._moved, self._moved)] = (
+                right / np.maximum(values, least)[..., None]
+            ).transpose(0, 2, 1)
+        roots[:, self._widths, self._widths] = 2 * self._noise_steps[:, self._widths]
+        return Optima(points, logs, roots, np.array(paths).transpose(1, 0, 2))
+
+
+def at_once(problem: Problem) -> int:
+    return max(
+        1, JACOBIAN_VALUES // (problem.parameters.size * (problem.observations + problem.parameters.size))
+    )
+
+
+def climb(
+    problem: Problem,
+    run: Callable[[Matrix, Mask], Matrix],
+    starts: Matrix,
+    allowed: Callable[[], bool],
+    bar: float = -np.inf,
+    emulated: EmulatedLikelihood | None = None,
+    shortest: float = 1e-6,
+) -> Optima:
+    """Climbs end early once `allowed` is false. `shortest` is the least step of a finite difference."""
+    together = at_once(problem)
+    parts = [
+        Climbs(problem, run, starts[first : first + together], emulated, shortest).climb(bar, allowed)
+        for first in range(0, len(starts), together)
+    ]
+    rounds = max(part.paths.shape[1] for part in parts)
+    paths = [np.pad(p.paths, ((0, 0), (0, rounds - p.paths.shape[1]), (0, 0)), "edge") for p in parts]
+    points, logs, roots = map(
+        np.concatenate, zip(*((p.points, p.log_likelihood, p.roots) for p in parts), strict=True)
+    )
+    return Optima(points, logs, roots, np.concatenate(paths))

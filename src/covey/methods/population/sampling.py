@@ -1,0 +1,120 @@
+"""Particles of a whole posterior: inwards from the prior, and outwards from what is known already."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from covey.methods.population.mixture import StudentMixture, combined, fit_mixture
+from covey.methods.population.moves import Particles, Target
+from covey.methods.population.scales import MarginalScale
+from covey.methods.population.tempering import Tempered, joined, spread, temper
+from covey.methods.population.weights import effective_count, log_mean, normalised, possible, resample
+from covey.problem.arrays import Mask, Matrix, Vector
+from covey.problem.parameters import Parameters
+
+MOST_FROM_PRIOR = 40  # parameters; with more, tempering from the prior is left to the first time
+
+
+def stand_in(parameters: Parameters) -> StudentMixture | None:
+    """Where a prior is flat without end, tempering begins from this wide density instead."""
+    if not parameters.endless.any():
+        return None
+    root = np.diag(np.where(parameters.endless, 2.0, 1.0))
+    return StudentMixture(np.zeros(1), np.zeros((1, parameters.size)), root[None], 3.0)
+
+
+class Noise(NamedTuple):
+    """Where the best fit puts the parameters that only the likelihood reads."""
+
+    which: Mask
+    point: Vector
+    sd: Vector  # on the marginal scale
+
+
+def _pinned(
+    target: Target, rng: np.random.Generator, count: int, noise: Noise
+) -> tuple[StudentMixture | None, Matrix]:
+    """Tempering with the noise held at its best fit; and the fringe.
+
+    A free noise level stays high until the last stage, and then falls down a funnel too fast to follow.
+    """
+
+    def held(points: Matrix) -> Matrix:
+        return np.where(noise.which, noise.point, points)
+
+    gradient, scale = target.gradient, MarginalScale(target.parameters)
+    pinned = Target(
+        target.parameters,
+        lambda points: target.log_likelihood(held(points)),
+        (lambda points: gradient(held(points)) * ~noise.which) if gradient else None,
+        reference=stand_in(target.parameters),
+    )
+    found = temper(pinned, rng, count)
+    particles, fringe = found.particles, found.fringe
+    if not len(particles):
+        return None, fringe
+    z = scale.place(held(particles.points))
+    return fit_mixture(z + noise.which * noise.sd * rng.standard_normal(z.shape), None, 8), held(fringe)
+
+
+def _reweighted(target: Target, rng: np.random.Generator, count: int, previous: Tempered) -> list[Tempered]:
+    """The last particles, if the likelihood has changed so little that they still serve."""
+    points = previous.particles.points
+    now = Particles(points, target.log_likelihood(points))
+    ratios = possible(now.log_likelihood - previous.particles.log_likelihood)
+    if effective_count(ratios) < 0.2 * len(points):
+        return []
+    return [
+        Tempered(
+            now[resample(rng, normalised(ratios), count)], previous.log_evidence + log_mean(ratios), points
+        )
+    ]
+
+
+def populate(
+    target: Target,
+    rng: np.random.Generator,
+    count: int,
+    optima: StudentMixture | None,
+    noise: Noise | None = None,
+    previous: Tempered | None = None,
+    thorough: bool = True,
+    tempered: int = 1 << 30,
+) -> Tempered:
+    """Pool the particles of several temperings, each by its evidence, and let moves settle their shares.
+
+    Tempering from the prior finds what is wide, and may lose what is narrow, which the optima keep. Unless
+    it is `thorough`, only one tempering starts from the prior. None has more than `tempered` particles.
+    """
+    parameters, scale = target.parameters, MarginalScale(target.parameters)
+    sources, wanted = _reweighted(target, rng, count, previous) if previous else [], count
+    count = min(count, tempered)
+    guides, fringe = [optima] if optima else [], np.zeros((0, parameters.size))
+    if previous and not sources:
+        guides.append(fit_mixture(scale.place(previous.particles.points), None, 8))
+    if parameters.size <= MOST_FROM_PRIOR or not (sources or guides):
+        pinning = noise is not None and noise.which.any()
+        if thorough or not pinning or not previous:
+            sources.append(temper(replace(target, reference=stand_in(parameters)), rng, count))
+            fringe = sources[-1].fringe
+        if noise and pinning:
+            guide, fringe = _pinned(target, rng, count, noise)
+            guides += [guide] if guide else []
+    while len(guides) > 1:
+        guides = [*guides[2:], combined(guides[0], guides[1], 0.5)]
+    if guides:
+        sources.append(temper(replace(target, reference=guides[0]), rng, count))
+    evidence = max(source.log_evidence for source in sources)
+    if evidence == -np.inf:
+        return sources[0]
+    shares = normalised(np.array([source.log_evidence for source in sources]))
+    pool = joined(
+        [
+            s.particles[np.arange(round(share * wanted)) % max(len(s.particles), 1)]
+            for s, share in zip(sources, shares, strict=True)
+        ]
+    )
+    if len(sources) > 1:
+        pool = spread(target, pool[rng.permutation(len(pool))], rng, (1, 1), None)[0]
+    return Tempered(pool, evidence, fringe)
