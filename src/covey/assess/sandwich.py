@@ -4,7 +4,7 @@ With A the posterior covariance of the parameters and the whitened outputs, erro
 A (C - I) A' to the posterior's covariance. That is the sandwich estimator (White 1982; Müller 2013), as an
 infinitesimal jackknife computes it from draws. C is estimated within each series from the residuals'
 autocovariance, or by taking each series as one cluster (Liang and Zeger 1986), whichever gives more.
-The part of the errors that the fit has absorbed leaves no residual, so this tends to be low.
+The part of the errors that the fit has absorbed leaves no residual, so with few series this tends to be low.
 """
 
 from collections.abc import Sequence

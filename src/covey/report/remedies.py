@@ -99,8 +99,8 @@ def _for_correlated_errors(result: ResultData, faulty: list[FitCheck]) -> str:
     if alike[1:]:  # each alone could not tell the size of its discrepancy
         scales = {"sd": _rms_error(result, alike), "length": float(np.ptp(along.values))}
         for key, scale in scales.items():
-            prior = {"prior": "lognormal", "mu": round(log(scale), 1), "sigma": 1.5}
-            discrepancy[key], line = _new_parameter(result, f"discrepancy_{key}", prior)
+            vague = {"prior": "lognormal", "mu": round(log(scale), 1), "sigma": 1.5}
+            discrepancy[key], line = _new_parameter(result, f"discrepancy_{key}", vague)
             priors += line
     edit = _edit(result, alike, {"discrepancy": discrepancy})
     if not term.normal:
