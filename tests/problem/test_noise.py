@@ -68,7 +68,7 @@ def test_simulated_data_has_standard_residuals(form):
     made = term.simulate(np.tile(point, (4000, 1)), outputs, np.random.default_rng(0))
     centre, scale = term.centre(point, outputs), np.log if term.log_scale else np.asarray
     residuals = (term.whiten(scale(made) - scale(centre)) / term.level(point)).ravel()
-    standard = stats.norm() if term.gaussian else stats.t(term.degrees(point))
+    standard = stats.norm() if term.normal else stats.t(term.degrees(point))
     assert stats.kstest(residuals, standard.cdf).pvalue > 0.001
     assert stats.kstest(1.1 * residuals, standard.cdf).pvalue < 0.001
 

@@ -104,7 +104,7 @@ class Caller:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Probed:
     caller: Caller  # which hands the function only the parameters that it reads
     peak: Vector
     width: Vector
@@ -124,7 +124,7 @@ def _coupled(curve: Callable[[Matrix], Matrix], peak: Vector, width: Vector) -> 
     return False
 
 
-def survey(caller: Caller, parameters: Parameters, declared: bool) -> Survey:
+def probe(caller: Caller, parameters: Parameters, declared: bool) -> Probed:
     """Try it, with no model. It will get the parameters that it asks for, if none are `declared`."""
 
     def curve(outputs: Matrix) -> Matrix:
@@ -142,4 +142,4 @@ def survey(caller: Caller, parameters: Parameters, declared: bool) -> Survey:
         points = parameters.sample(stream(0, "what is read"), PROBES)
         caller(points, np.resize(near, (PROBES, len(peak))))
         caller = replace(caller, free={name: at for name, at in caller.free.items() if name in caller.asked})
-    return Survey(caller, peak, width, _coupled(curve, peak, width))
+    return Probed(caller, peak, width, _coupled(curve, peak, width))

@@ -11,7 +11,7 @@ import numpy as np
 
 from covey.errors import InputError, suggest
 from covey.job.correlations import check_correlation
-from covey.job.densities import Caller, survey
+from covey.job.densities import Caller, probe
 from covey.job.functions import Loader, digest_of
 from covey.job.members import Dataset, Member
 from covey.job.places import at
@@ -161,7 +161,7 @@ class Observer:
         caller = Caller(
             function, f"{place}.log_likelihood", base[-1], known, free, self.constants, keys.vectorized
         )
-        found, every = survey(caller, self.parameters, keys.uses is not None), np.arange(self.parameters.size)
+        found, every = probe(caller, self.parameters, keys.uses is not None), np.arange(self.parameters.size)
         reads = [int(index) for at in found.caller.free.values() for index in np.ravel(every[at])]
         source = digest_of(
             source, *(part for name in sorted(self.constants) for part in (name, self.constants[name]))

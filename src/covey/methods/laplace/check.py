@@ -1,8 +1,8 @@
 """Is a Gaussian approximation good enough?
 
 Pareto-smoothed importance sampling (Vehtari et al. 2024; Yao et al. 2018) judges it where it has mass.
-That cannot see mass that it never visits, so it is also compared with MCMC draws or, with none, scouts
-look for another mode.
+That cannot see mass that it never visits, so it is also compared with MCMC draws or, with none, a multistart
+looks for another mode.
 """
 
 from math import inf, nan, sqrt
@@ -10,9 +10,9 @@ from math import inf, nan, sqrt
 import numpy as np
 from scipy import special as sp
 
-from covey.methods.laplace.climb import Summit, climb
+from covey.methods.laplace.evaluated import batches, norm
+from covey.methods.laplace.gauss_newton import Optimum, maximise
 from covey.methods.laplace.gaussian import Gaussian
-from covey.methods.laplace.site import batches, norm
 from covey.problem.arrays import Matrix, Vector, record
 from covey.problem.matrices import definite
 from covey.problem.posterior import Problem
@@ -26,8 +26,8 @@ SD_RATIO = 1.2
 STANDARD_ERRORS = 3.5  # allowed on top of those two, for sampling error
 OTHER_MODE = 0.05  # the mass that makes a second mode matter, as a share of the first's
 DRAWS, CHEAP_DRAWS = 300, 4000
-SCOUTS, CHEAP_SCOUTS = 25, 50
-SCOUT_RUNS, CHEAP_SCOUT_RUNS = 250, 4000
+STARTS, CHEAP_STARTS = 25, 50
+MULTISTART_RUNS, CHEAP_MULTISTART_RUNS = 250, 4000
 FEWEST_DRAWS = 30
 
 
@@ -42,8 +42,10 @@ class Check:
 
 def check_runs(problem: Problem) -> tuple[int, int]:
     """The fewest and, near enough, the most that one check makes."""
-    draws, scouting = (CHEAP_DRAWS, CHEAP_SCOUT_RUNS) if problem.vectorized else (DRAWS, SCOUT_RUNS)
-    return draws, ROUNDS * draws + scouting
+    draws, searching = (
+        (CHEAP_DRAWS, CHEAP_MULTISTART_RUNS) if problem.vectorized else (DRAWS, MULTISTART_RUNS)
+    )
+    return draws, ROUNDS * draws + searching
 
 
 def check(
@@ -136,24 +138,26 @@ def _mismatch(
 def _other_mode(
     problem: Problem, evaluate: Evaluator, gaussian: Gaussian, factor: Matrix, seed: int
 ) -> list[str]:
-    """Climb from draws of the prior, dropping each scout that heads for the known mode."""
+    """Search from draws of the prior, dropping each search that heads for the known mode."""
     whitener, home = np.linalg.inv(factor), 2 + sqrt(len(factor))
     mass = gaussian.lp + np.log(factor.diagonal()).sum()
-    scouts, budget = (CHEAP_SCOUTS, CHEAP_SCOUT_RUNS) if problem.vectorized else (SCOUTS, SCOUT_RUNS)
+    starts, budget = (
+        (CHEAP_STARTS, CHEAP_MULTISTART_RUNS) if problem.vectorized else (STARTS, MULTISTART_RUNS)
+    )
     last = evaluate.evaluations + budget
 
-    def homing(_: Summit, point: Vector) -> bool:
+    def homing(_: Optimum, point: Vector) -> bool:
         return norm(whitener @ (point - gaussian.mode)) < home
 
-    for start in problem.parameters.sample(stream(seed, "gaussian check scouts"), scouts):
+    for start in problem.parameters.sample(stream(seed, "gaussian check starts"), starts):
         runs = min(last - evaluate.evaluations, budget // 2)
         if runs <= problem.modelled.sum():
             break
-        summit = climb(problem, evaluate, start, tolerance=0.2, max_evaluations=runs, abandon=homing)
-        if homing(summit, summit.point):
+        optimum = maximise(problem, evaluate, start, tolerance=0.2, max_evaluations=runs, abandon=homing)
+        if homing(optimum, optimum.point):
             continue
-        peak = summit.converged and definite(summit.precision)
-        share = summit.lp - 0.5 * np.linalg.slogdet(summit.precision)[1] - mass if peak else -inf
-        if share > np.log(OTHER_MODE) or summit.lp > gaussian.lp:
-            return [f"It misses another mode, near {problem.parameters.describe(summit.point)}."]
+        peak = optimum.converged and definite(optimum.precision)
+        share = optimum.lp - 0.5 * np.linalg.slogdet(optimum.precision)[1] - mass if peak else -inf
+        if share > np.log(OTHER_MODE) or optimum.lp > gaussian.lp:
+            return [f"It misses another mode, near {problem.parameters.describe(optimum.point)}."]
     return []

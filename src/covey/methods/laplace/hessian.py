@@ -13,9 +13,9 @@ import numpy as np
 
 from covey.methods.laplace.curvature import observed_precision, working_precision
 from covey.methods.laplace.differences import MULTIPLES
+from covey.methods.laplace.evaluated import EvaluatedPoint, batches, norm
 from covey.methods.laplace.inversion import Inverse, blank, invert
-from covey.methods.laplace.search import Ending
-from covey.methods.laplace.site import Site, batches, norm
+from covey.methods.laplace.search import SearchResult
 from covey.problem.arrays import Indices, Matrix, Vector
 
 SHORTEST_STEP = 0.01  # posterior sds
@@ -26,27 +26,29 @@ LEAST_ERROR = 1e-3  # of the Hessian, as a share of the Gauss-Newton curvature
 Surface = Callable[[Matrix], Vector]
 
 
-def inverse_hessian(ending: Ending) -> Inverse | None:
+def inverse_hessian(outcome: SearchResult) -> Inverse | None:
     """None if runs fail all around the mode. What is flat to Gauss-Newton stays flat."""
-    ascent, site, linear = ending.ascent, ending.site, ending.inverse
-    axes = _axes(working_precision(site, ascent.jacobian), _free(ending))
+    optimiser, iterate, linear = outcome.optimiser, outcome.iterate, outcome.inverse
+    axes = _axes(working_precision(iterate, optimiser.jacobian), _free(outcome))
     if not axes.size:
         return linear
     # With the residuals that the last short step would leave: in a curved valley the rest is magnified.
-    move = ascent.full.move * (ascent.full.length < 1)
-    top = Site(site.problem, ascent.quadratic.arrive(move), site.outputs + ascent.jacobian @ move)
-    jitter = max(ascent.jitter(), ascent.differences.miss * _rms_pull(top))
+    move = optimiser.full.move * (optimiser.full.length < 1)
+    top = EvaluatedPoint(
+        iterate.problem, optimiser.quadratic.arrive(move), iterate.outputs + optimiser.jacobian @ move
+    )
+    jitter = max(optimiser.jitter(), optimiser.differences.miss * _rms_pull(top))
     step = max(SHORTEST_STEP, sqrt(4 * jitter / NOISE_SHARE))
-    steps = np.minimum(step, _room(ending, axes))
+    steps = np.minimum(step, _room(outcome, axes))
     for shrink in (1.0, 0.6):
-        bends = _bends(_surface(ending, top), site, axes * steps * shrink, 1 + (step > ONE_SIDED))
+        bends = _bends(_surface(outcome, top), iterate, axes * steps * shrink, 1 + (step > ONE_SIDED))
         if bends is not None:
             break
     else:
         return None
     steps *= shrink
     hessian = axes.T @ (
-        observed_precision(site, ascent.jacobian) + ending.pressure
+        observed_precision(iterate, optimiser.jacobian) + outcome.pressure
     ) @ axes + bends / np.outer(steps, steps)
     scale = np.maximum(sqrt(6) * jitter / steps**2, LEAST_ERROR) ** -0.5
     inverse = invert(axes * scale, hessian * np.outer(scale, scale))
@@ -55,18 +57,18 @@ def inverse_hessian(ending: Ending) -> Inverse | None:
     return replace(inverse, covariance=blank(inverse.covariance, flat), flat=flat, margin=margin)
 
 
-def _free(ending: Ending) -> Indices:
+def _free(outcome: SearchResult) -> Indices:
     """The parameters, modelled ones first, less one held still for each flat direction."""
-    site, linear = ending.site, ending.inverse
-    free = np.ones(len(site.point), bool)
-    curvature = ending.ascent.precision.diagonal()
+    iterate, linear = outcome.iterate, outcome.inverse
+    free = np.ones(len(iterate.point), bool)
+    curvature = outcome.optimiser.precision.diagonal()
     if linear.flat.any():
         lost = linear.lost * np.sqrt(np.where(curvature > 0, curvature, 1.0))[:, None]
         for _ in range(lost.shape[1]):  # Gaussian elimination with full pivoting
             row, column = np.unravel_index(abs(lost).argmax(), lost.shape)
             lost = lost - np.outer(lost[:, column], lost[row] / lost[row, column])
             free[row] = False
-    modelled = site.problem.modelled
+    modelled = iterate.problem.modelled
     return np.concatenate([np.flatnonzero(free & modelled), np.flatnonzero(free & ~modelled)])
 
 
@@ -80,62 +82,62 @@ def _axes(precision: Matrix, free: Indices) -> Matrix:
     return axes[:, ::-1]
 
 
-def _room(ending: Ending, axes: Matrix) -> Vector:
+def _room(outcome: SearchResult, axes: Matrix) -> Vector:
     """The longest step along each axis over which the model is nearly quadratic, and that fits the bounds."""
-    site, differences = ending.site, ending.ascent.differences
-    parameters, spans = site.problem.parameters, site.sizes.copy()
-    spans[differences.columns] = differences.spans(site)
+    iterate, differences = outcome.iterate, outcome.optimiser.differences
+    parameters, spans = iterate.problem.parameters, iterate.sizes.copy()
+    spans[differences.columns] = differences.spans(iterate)
     limits = np.minimum(0.2 * spans, (parameters.upper - parameters.lower) / 10)
     room: Vector = (limits[:, None] / abs(axes)).min(axis=0)
     return room
 
 
-def _pulls(site: Site) -> list[Vector]:
-    return [term.pull(site.point, site.outputs[term.span]) for term in site.problem.terms]
+def _pulls(iterate: EvaluatedPoint) -> list[Vector]:
+    return [term.pull(iterate.point, iterate.outputs[term.span]) for term in iterate.problem.terms]
 
 
-def _rms_pull(site: Site) -> float:
+def _rms_pull(iterate: EvaluatedPoint) -> float:
     """In sds of the observations."""
-    return norm(site.gradients[0] / site.weights) / sqrt(len(site.outputs))
+    return norm(iterate.gradients[0] / iterate.weights) / sqrt(len(iterate.outputs))
 
 
-def _surface(ending: Ending, top: Site) -> Surface:
+def _surface(outcome: SearchResult, top: EvaluatedPoint) -> Surface:
     """The differences, summed with the fixed weights they have in the gradient. NaN where a run fails."""
-    site, problem, evaluate, pulls = ending.site, top.problem, ending.ascent.evaluate, _pulls(top)
+    iterate, problem, evaluate, pulls = outcome.iterate, top.problem, outcome.optimiser.evaluate, _pulls(top)
 
-    def height(point: Vector, outputs: Vector) -> float:
+    def weighted(point: Vector, outputs: Vector) -> float:
         pairs = zip(problem.terms, pulls, strict=True)
         return sum(float(term.differences(point, outputs[term.span]) @ pull) for term, pull in pairs)
 
     def surface(points: Matrix) -> Vector:
-        heights = np.empty(len(points))
+        sums = np.empty(len(points))
         # Points that differ only in noise parameters share a run, and those at the mode need none.
-        moves = (points - site.point)[:, problem.modelled]
+        moves = (points - iterate.point)[:, problem.modelled]
         _, firsts, kinds = np.unique(moves, axis=0, return_index=True, return_inverse=True)
         still = np.asarray(~moves.any(axis=1))
-        heights[still] = [height(point, site.outputs) for point in points[still]]
+        sums[still] = [weighted(point, iterate.outputs) for point in points[still]]
         for batch in batches(problem, firsts[~still[firsts]]):
             for first, outputs in zip(batch, evaluate(points[batch]).outputs, strict=True):
                 members = np.flatnonzero(kinds == kinds[first])
-                heights[members] = [height(point, outputs) for point in points[members]]
-        return heights
+                sums[members] = [weighted(point, outputs) for point in points[members]]
+        return sums
 
     return surface
 
 
-def _bends(surface: Surface, site: Site, axes: Matrix, per_pair: int) -> Matrix | None:
+def _bends(surface: Surface, iterate: EvaluatedPoint, axes: Matrix, per_pair: int) -> Matrix | None:
     """Second derivatives along the columns of `axes`, in one batch unless runs fail.
 
     Each axis needs two points, and the diagonal between two axes needs one. Beside a bound the whole
     stencil moves inward.
     """
-    parameters, count = site.problem.parameters, axes.shape[1]
+    parameters, count = iterate.problem.parameters, axes.shape[1]
     reach = 2.01 * abs(axes).max(axis=1)
-    centre = np.clip(site.point, parameters.lower + reach, parameters.upper - reach)
+    centre = np.clip(iterate.point, parameters.lower + reach, parameters.upper - reach)
     first, second = np.triu_indices(count, 1)
     lines = np.vstack([axes.T, axes.T[first] + axes.T[second]])
     wanted = np.where(np.arange(len(lines)) < count, 2, per_pair)
-    offsets, heights = np.full((2, len(lines), 2), np.nan)
+    offsets, sums = np.full((2, len(lines), 2), np.nan)
     have, tried, base = np.zeros_like(wanted), np.zeros_like(wanted), np.nan
     multiples = [multiple for multiple in MULTIPLES if 0.1 < abs(multiple) <= 1] + [0.7, -0.7]
     while (have < wanted).any():
@@ -152,9 +154,9 @@ def _bends(surface: Surface, site: Site, axes: Matrix, per_pair: int) -> Matrix 
         for (i, turn), value in zip(asked, values, strict=True):
             tried[i] += 1
             if np.isfinite(value):
-                offsets[i, have[i]], heights[i, have[i]] = multiples[turn], value - base
+                offsets[i, have[i]], sums[i, have[i]] = multiples[turn], value - base
                 have[i] += 1
-    (a, b), (chord_a, chord_b) = offsets.T, (heights / offsets).T
+    (a, b), (chord_a, chord_b) = offsets.T, (sums / offsets).T
     along = 2 * (chord_b - chord_a) / (b - a)
     if per_pair == 1:
         slopes = (chord_a - along * a / 2)[:count]

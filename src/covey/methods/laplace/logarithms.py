@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from covey.methods.laplace.differences import WITNESS
+from covey.methods.laplace.evaluated import EvaluatedPoint
 from covey.methods.laplace.gaussian import Gaussian
-from covey.methods.laplace.site import Site
 from covey.problem.arrays import Array, Mask, Matrix, Vector
 from covey.problem.parameters import Parameter, Parameters
 from covey.problem.posterior import Problem
@@ -79,10 +79,13 @@ class Logarithms:
         """Whoever watches the search sees it in the user's units."""
         witness = WITNESS.get()
 
-        def tell(site: Site, jacobian: Matrix | None) -> None:
-            point = self.points(site.point)
+        def tell(iterate: EvaluatedPoint, jacobian: Matrix | None) -> None:
+            point = self.points(iterate.point)
             slopes = np.where(self.logged, point, 1.0)
-            witness(Site(self._plain, point, site.outputs), None if jacobian is None else jacobian / slopes)
+            witness(
+                EvaluatedPoint(self._plain, point, iterate.outputs),
+                None if jacobian is None else jacobian / slopes,
+            )
 
         token = WITNESS.set(tell)
         try:

@@ -49,11 +49,11 @@ class _Marginal:
         point[self._held] = np.exp(logs)
         prior = Adjusted(self._parameters, point, self._held, self._barrier)
 
-        def height(at: Vector) -> float:
+        def density(at: Vector) -> float:
             move = at - self._mode
             return prior.log_prior_at(at) + float(move @ (self._slope - 0.5 * self._information @ move))
 
-        best = height(point)
+        best = density(point)
         if best == -inf:
             return best, point
         for _ in range(INNER_STEPS):
@@ -62,9 +62,9 @@ class _Marginal:
             quadratic = Quadratic(self._parameters, point, gradient, precision, self._free)
             step = quadratic.solve(np.maximum(abs(point), prior.typical))
             trials = (quadratic.arrive(step.move * share) for share in 0.5 ** np.arange(10))
-            if step.gain < 1e-7 or (better := next((t for t in trials if height(t) > best), None)) is None:
+            if step.gain < 1e-7 or (better := next((t for t in trials if density(t) > best), None)) is None:
                 break
-            point, best = better, height(better)
+            point, best = better, density(better)
         prior.stiff = False
         precision = (prior.prior_curvature(point, working=True) + self._information)[
             np.ix_(self._free, self._free)
@@ -73,7 +73,7 @@ class _Marginal:
         volume = np.linalg.slogdet(precision * np.outer(units, units))[1]
         return best + float(logs.sum() - 0.5 * volume), point
 
-    def derivatives(self, logs: Vector, height: float) -> tuple[Vector, Matrix, Matrix]:
+    def derivatives(self, logs: Vector, density: float) -> tuple[Vector, Matrix, Matrix]:
         """The gradient, minus the Hessian, and how the mode moves: (parameter, spread)."""
         moves = STEP * np.eye(len(logs))
         (above, ahead), (below, behind) = (
@@ -81,27 +81,27 @@ class _Marginal:
             for side in (1, -1)
         )
         # Beside a bound, the density is taken to fall away on that side as it would inside.
-        above = np.where(above > -inf, above, height - STEP**2)
-        below = np.where(below > -inf, below, height - STEP**2)
-        bends = np.diag(2 * height - above - below)
+        above = np.where(above > -inf, above, density - STEP**2)
+        below = np.where(below > -inf, below, density - STEP**2)
+        bends = np.diag(2 * density - above - below)
         for i, j in zip(*np.triu_indices(len(logs), 1), strict=True):
             both = self.at(logs + moves[i] + moves[j])[0]
-            bends[i, j] = bends[j, i] = above[i] + above[j] - both - height if both > -inf else 0.0
+            bends[i, j] = bends[j, i] = above[i] + above[j] - both - density if both > -inf else 0.0
         return (above - below) / (2 * STEP), bends / STEP**2, (ahead - behind).T / (2 * STEP)
 
 
 def best_spreads(problem: Problem, found: Gaussian, held: Indices, barrier: float) -> Spreads:
     """`found` is the mode of the other parameters, with the spreads held."""
     marginal, first = _Marginal(problem, found, held, barrier), np.log(found.mode[held])
-    logs, (height, point) = first, marginal.at(first)
+    logs, (density, point) = first, marginal.at(first)
     for _ in range(MOST_STEPS):
-        gradient, bends, slopes = marginal.derivatives(logs, height)
+        gradient, bends, slopes = marginal.derivatives(logs, density)
         precision = absolute(bends) + 1e-2 * np.eye(len(logs))
         move = np.linalg.solve(precision, gradient)
         move /= max(1.0, abs(move).max() / LONGEST)
         trials = ((logs + share * move, *marginal.at(logs + share * move)) for share in 0.5 ** np.arange(5))
-        if gradient @ move < 1e-5 or (better := next((t for t in trials if t[1] > height), None)) is None:
+        if gradient @ move < 1e-5 or (better := next((t for t in trials if t[1] > density), None)) is None:
             break
-        logs, height, point = better
+        logs, density, point = better
     shift = float(np.sqrt((logs - first) @ precision @ (logs - first)))
     return Spreads(point, slopes @ np.linalg.solve(precision, slopes.T), shift)

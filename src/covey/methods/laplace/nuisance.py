@@ -11,7 +11,7 @@ from math import sqrt
 import numpy as np
 from scipy import special as sp
 
-from covey.methods.laplace.site import Site
+from covey.methods.laplace.evaluated import EvaluatedPoint
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.likelihoods import Term
 from covey.problem.matrices import absolute
@@ -52,20 +52,20 @@ class Nuisance:
         grid = np.append(parameters.priors[j].quantile(QUANTILES), [parameters.lower[j], parameters.upper[j]])
         return grid[np.isfinite(grid)]
 
-    def search(self, site: Site, indices: Iterable[int]) -> Site:
+    def search(self, iterate: EvaluatedPoint, indices: Iterable[int]) -> EvaluatedPoint:
         """Move each of these parameters in turn to its best value, with the rest held still."""
-        point = site.point
+        point = iterate.point
         with np.errstate(all="ignore"):
             for j in indices:
-                value = self._best(point, site.outputs, j)
+                value = self._best(point, iterate.outputs, j)
                 point = point.copy()
                 point[j] = value
-            point = self._together(point, site.outputs) if self._joint else point
-        return site if point is site.point else Site(self.problem, point, site.outputs)
+            point = self._together(point, iterate.outputs) if self._joint else point
+        return iterate if point is iterate.point else EvaluatedPoint(self.problem, point, iterate.outputs)
 
-    def follow(self, site: Site) -> Site:
+    def follow(self, iterate: EvaluatedPoint) -> EvaluatedPoint:
         """Bring the scales to their best values, from near them."""
-        return self.search(site, [j for j in self.scales if j not in self._joint])
+        return self.search(iterate, [j for j in self.scales if j not in self._joint])
 
     def _together(self, point: Vector, outputs: Vector) -> Vector:
         """Newton's method in the logarithms, with differences for derivatives."""
@@ -108,7 +108,7 @@ class Nuisance:
             grid = np.concatenate([grid, here + reach, here - reach])
         grid = np.unique(grid.clip(parameters.lower[j], parameters.upper[j]))
         grid = grid[np.append(True, np.diff(grid) > 1e-9 * abs(grid[1:]))]
-        return _summit(curve, grid)
+        return _argmax(curve, grid)
 
     def _curve(self, point: Vector, outputs: Vector, j: int) -> tuple[Curve, float]:
         """The log posterior along one parameter, and a value near which the data put it."""
@@ -145,7 +145,7 @@ class Nuisance:
 
 @lru_cache(maxsize=4)
 def nuisance_of(problem: Problem) -> Nuisance:
-    """Shared between climbs, since the priors' quantiles take longer than an iteration."""
+    """Shared between searches, since the priors' quantiles take longer than an iteration."""
     return Nuisance(problem)
 
 
@@ -161,13 +161,13 @@ def _likelihoods(term: Term, points: Matrix, outputs: Vector) -> Vector:
     return np.concatenate([term.log_likelihood(block, outputs) for block in blocks])
 
 
-def _summit(curve: Curve, grid: Vector) -> float:
+def _argmax(curve: Curve, grid: Vector) -> float:
     """Zoom in on the best point of a sorted grid, and finish with a parabola."""
     for _ in range(30):
-        heights = curve(grid)
-        best = int(heights.argmax())
+        densities = curve(grid)
+        best = int(densities.argmax())
         left, right = max(best - 1, 0), min(best + 1, len(grid) - 1)
-        (a, b, c), (fa, fb, fc) = grid[[left, best, right]].tolist(), heights[[left, best, right]].tolist()
+        (a, b, c), (fa, fb, fc) = grid[[left, best, right]].tolist(), densities[[left, best, right]].tolist()
         if not fb - min(fa, fc) > LEVEL:
             break
         grid = np.unique(np.concatenate([b + (a - b) * ZOOM, b + (c - b) * ZOOM]).clip(a, c))

@@ -9,7 +9,7 @@ from math import inf, sqrt
 
 import numpy as np
 
-from covey.methods.laplace.site import norm
+from covey.methods.laplace.evaluated import norm
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.parameters import Parameters
 

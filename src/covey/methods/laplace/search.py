@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from covey.errors import CoveyError, listing
-from covey.methods.laplace.climb import Ascent, Stop
 from covey.methods.laplace.curvature import observed_precision
 from covey.methods.laplace.differences import Differences
+from covey.methods.laplace.evaluated import EvaluatedPoint
+from covey.methods.laplace.gauss_newton import GaussNewton, Termination
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.laplace.inversion import Inverse, invert_differenced
-from covey.methods.laplace.site import Site
 from covey.problem.arrays import Mask, Matrix, Vector
 from covey.problem.parameters import Parameters
 from covey.problem.seams import stream
@@ -27,7 +27,7 @@ def last_run(differences: Differences) -> int:
     return differences.evaluate.evaluations + MOST_ITERATIONS * (len(differences.columns) + 2)
 
 
-def first_site(differences: Differences, seed: int, attempt: int = 0) -> Site:
+def first_iterate(differences: Differences, seed: int, attempt: int = 0) -> EvaluatedPoint:
     """The job's start. Where that fails, and on later attempts, a draw near it or from the prior."""
     problem, evaluate = differences.problem, differences.evaluate
     parameters, rng = problem.parameters, stream(seed, "laplace start", attempt)
@@ -37,13 +37,13 @@ def first_site(differences: Differences, seed: int, attempt: int = 0) -> Site:
         del batches[:3]
     if not attempt:
         batches.insert(0, parameters.start[None])
-        differences.prefetch(Site(problem, parameters.start, np.empty(0)))
+        differences.prefetch(EvaluatedPoint(problem, parameters.start, np.empty(0)))
     message = ""
     for points in batches:
         runs = evaluate(points)
         message = message or runs.message
         for index in np.flatnonzero(np.isfinite(problem.log_posterior(points, runs.outputs)))[:1]:
-            return Site(problem, points[index], runs.outputs[index])
+            return EvaluatedPoint(problem, points[index], runs.outputs[index])
     raise NoStartError(
         f"The model fails, or the posterior is zero, at the start ({parameters.describe(batches[0][0])}) "
         f"and at {sum(map(len, batches)) - 1} points drawn in its place"
@@ -56,67 +56,73 @@ class NoStartError(CoveyError):
 
 
 @dataclass(frozen=True, eq=False)
-class Ending:
+class SearchResult:
     """The end of a search, with the Gauss-Newton covariance there."""
 
-    ascent: Ascent
-    stop: Stop
-    site: Site
+    optimiser: GaussNewton
+    stop: Termination
+    iterate: EvaluatedPoint
     inverse: Inverse
     pressure: Matrix | float = 0.0  # added to the precision, for bounds that hold the mode
 
 
-def conclude(ascent: Ascent, stop: Stop) -> Ending:
-    """Measure the Jacobian's error. If it could matter, difference more carefully and climb on."""
-    differences, size = ascent.differences, len(ascent.site.point)
-    while not ascent.blind:
-        site = ascent.site
-        errors = differences.audit(site, ascent.jacobian)
-        sharp = invert_differenced(ascent.precision + np.diag(_unfelt(ascent)), errors).margin > SHARP
-        if stop == Stop.BUDGET or (sharp and stop != Stop.STALLED) or not differences.sharpen(site, errors):
-            return _ending(ascent, stop, errors)
-        ascent.restart()
-        stop = ascent.run(TOLERANCE, last_run(differences))
+def conclude(optimiser: GaussNewton, stop: Termination) -> SearchResult:
+    """Measure the Jacobian's error. If it could matter, difference more carefully and go on."""
+    differences, size = optimiser.differences, len(optimiser.iterate.point)
+    while not optimiser.blind:
+        iterate = optimiser.iterate
+        errors = differences.audit(iterate, optimiser.jacobian)
+        sharp = invert_differenced(optimiser.precision + np.diag(_unfelt(optimiser)), errors).margin > SHARP
+        if (
+            stop == Termination.BUDGET
+            or (sharp and stop != Termination.STALLED)
+            or not differences.sharpen(iterate, errors)
+        ):
+            return _ending(optimiser, stop, errors)
+        optimiser.restart()
+        stop = optimiser.run(TOLERANCE, last_run(differences))
     nothing, nobody = np.full((size, size), np.nan), np.zeros(size, bool)
-    return Ending(ascent, Stop.BLOCKED, ascent.site, Inverse(nothing, nobody, nobody, np.eye(size), 0.0))
+    return SearchResult(
+        optimiser, Termination.BLOCKED, optimiser.iterate, Inverse(nothing, nobody, nobody, np.eye(size), 0.0)
+    )
 
 
-def _ending(ascent: Ascent, stop: Stop, errors: Vector) -> Ending:
+def _ending(optimiser: GaussNewton, stop: Termination, errors: Vector) -> SearchResult:
     """Where only a bound holds the mode, the posterior falls from it as an exponential does, whose variance
     is one over the square of its slope.
     """
-    site, parameters = ascent.site, ascent.problem.parameters
-    precision = observed_precision(site, ascent.jacobian)
-    inverse, slopes = invert_differenced(precision, errors), site.gradient(ascent.jacobian)
-    pressed = site.point == np.where(slopes > 0, parameters.upper, parameters.lower)
+    iterate, parameters = optimiser.iterate, optimiser.problem.parameters
+    precision = observed_precision(iterate, optimiser.jacobian)
+    inverse, slopes = invert_differenced(precision, errors), iterate.gradient(optimiser.jacobian)
+    pressed = iterate.point == np.where(slopes > 0, parameters.upper, parameters.lower)
     if inverse.rising.any() and pressed.any():
         pressure = np.diag(np.where(pressed, slopes**2, 0.0))
         held = invert_differenced(precision + pressure, errors)
         if not held.lost.size:
-            return Ending(ascent, stop, site, held, pressure)
-    return Ending(ascent, stop, site, inverse)
+            return SearchResult(optimiser, stop, iterate, held, pressure)
+    return SearchResult(optimiser, stop, iterate, inverse)
 
 
-def _unfelt(ascent: Ascent) -> Mask:
+def _unfelt(optimiser: GaussNewton) -> Mask:
     """Parameters with no effect at all, which no better differences would reveal."""
-    unfelt: Mask = ascent.precision.diagonal() == 0
+    unfelt: Mask = optimiser.precision.diagonal() == 0
     return unfelt
 
 
-def stepped(ending: Ending) -> Ending:
+def stepped(outcome: SearchResult) -> SearchResult:
     """Take the last short step, which needs no new Jacobian."""
-    ascent = ending.ascent
-    return replace(ending, site=ascent.polish()) if ending.stop == Stop.CONVERGED else ending
+    optimiser = outcome.optimiser
+    return replace(outcome, iterate=optimiser.polish()) if outcome.stop == Termination.CONVERGED else outcome
 
 
-def gaussian_of(ending: Ending, reason: str, notes: list[str]) -> Gaussian:
+def gaussian_of(outcome: SearchResult, reason: str, notes: list[str]) -> Gaussian:
     """`reason` is why the search stopped, if it converged."""
-    ascent, site, inverse = ending.ascent, ending.site, ending.inverse
-    parameters, roughness = site.problem.parameters, ascent.differences.roughness
+    optimiser, iterate, inverse = outcome.optimiser, outcome.iterate, outcome.inverse
+    parameters, roughness = iterate.problem.parameters, optimiser.differences.roughness
     doubts = []
-    if ending.stop != Stop.CONVERGED:
-        reason = ending.stop.value
-        doubts.append(f"The mode was not found: {reason}.{_whereabouts(ascent)}")
+    if outcome.stop != Termination.CONVERGED:
+        reason = outcome.stop.value
+        doubts.append(f"The mode was not found: {reason}.{_whereabouts(optimiser)}")
     if inverse.flat.any():
         cause = "flat, or lost in the model's numerical noise," if roughness else "flat"
         doubts.append(
@@ -128,26 +134,26 @@ def gaussian_of(ending: Ending, reason: str, notes: list[str]) -> Gaussian:
             "The Hessian is not positive definite: the log posterior curves upward along "
             f"{_direction(parameters, inverse.rising)}, so no variance is given. Use MCMC, or another start."
         )
-    notes = notes + _bound_notes(site, inverse.covariance)
+    notes = notes + _bound_notes(iterate, inverse.covariance)
     if roughness:
         notes.append(
             f"The model's outputs are noisy at about {roughness:.0e} of their size; steps allow for it."
         )
-    if ascent.differences.rough and not ascent.blind and ascent.full.length > COARSE:
+    if optimiser.differences.rough and not optimiser.blind and optimiser.full.length > COARSE:
         notes.append(
-            f"The model does not answer to a step of {ascent.full.length:.1g} posterior sds, so the mode "
+            f"The model does not answer to a step of {optimiser.full.length:.1g} posterior sds, so the mode "
             "is no sharper than that. If it rounds its inputs, give it more digits."
         )
     if roughness and inverse.margin < BLURRED and not doubts:
         notes.append(
             f"That noise leaves the variances uncertain by up to about {2 * inverse.margin**-0.5:.0%}."
         )
-    covariance, jacobian = inverse.covariance, np.ascontiguousarray(ascent.jacobian)
+    covariance, jacobian = inverse.covariance, np.ascontiguousarray(optimiser.jacobian)
     return Gaussian(
-        site.point,
+        iterate.point,
         covariance,
-        site.lp,
-        site.outputs,
+        iterate.lp,
+        iterate.outputs,
         jacobian,
         reason,
         tuple(notes),
@@ -156,11 +162,11 @@ def gaussian_of(ending: Ending, reason: str, notes: list[str]) -> Gaussian:
     )
 
 
-def _whereabouts(ascent: Ascent) -> str:
-    if ascent.blind:
-        return f" No derivative could be taken there. {ascent.differences.message}".rstrip()
-    parameters, full = ascent.problem.parameters, ascent.full
-    label = parameters.labels[int(np.argmax(abs(full.move) / ascent.site.sizes))]
+def _whereabouts(optimiser: GaussNewton) -> str:
+    if optimiser.blind:
+        return f" No derivative could be taken there. {optimiser.differences.message}".rstrip()
+    parameters, full = optimiser.problem.parameters, optimiser.full
+    label = parameters.labels[int(np.argmax(abs(full.move) / optimiser.iterate.sizes))]
     return f' The next step would have been {full.length:.2g} posterior sds long, mostly in "{label}".'
 
 
@@ -169,11 +175,11 @@ def _direction(parameters: Parameters, involved: Mask) -> str:
     return ("a combination of " if len(names) > 1 else "") + listing(names)
 
 
-def _bound_notes(site: Site, covariance: Matrix) -> list[str]:
-    parameters, notes = site.problem.parameters, []
-    gap = np.minimum(site.point - parameters.lower, parameters.upper - site.point)
+def _bound_notes(iterate: EvaluatedPoint, covariance: Matrix) -> list[str]:
+    parameters, notes = iterate.problem.parameters, []
+    gap = np.minimum(iterate.point - parameters.lower, parameters.upper - iterate.point)
     sd = np.sqrt(covariance.diagonal())
-    on = (gap == 0) | (gap < TOLERANCE * np.minimum(sd, site.sizes))
+    on = (gap == 0) | (gap < TOLERANCE * np.minimum(sd, iterate.sizes))
     for where, which in (("on", on), ("within one sd of", ~on & (gap < sd))):
         if which.any():
             names = listing(parameters.labels[index] for index in np.flatnonzero(which))

@@ -11,13 +11,20 @@ from math import sqrt
 
 import numpy as np
 
-from covey.methods.laplace.climb import Ascent, Stop
 from covey.methods.laplace.differences import Differences
+from covey.methods.laplace.evaluated import EvaluatedPoint, evaluate_at
+from covey.methods.laplace.gauss_newton import GaussNewton, Termination
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.laplace.hessian import inverse_hessian
 from covey.methods.laplace.inversion import blank
-from covey.methods.laplace.search import TOLERANCE, Ending, conclude, first_site, gaussian_of, last_run
-from covey.methods.laplace.site import Site, visit
+from covey.methods.laplace.search import (
+    TOLERANCE,
+    SearchResult,
+    conclude,
+    first_iterate,
+    gaussian_of,
+    last_run,
+)
 from covey.methods.laplace.stages import in_stages
 from covey.methods.laplace.vbayes import finish, second_opinions
 from covey.problem.arrays import Matrix, Vector
@@ -40,35 +47,35 @@ def sqp(problem: Problem, evaluate: Evaluator, seed: int, warm: Gaussian | None 
 
 def _search(problem: Problem, evaluate: Evaluator, warm: Gaussian | None, seed: int) -> Gaussian:
     differences = Differences(problem, evaluate.remembering(), warm.roughness if warm else 0.0)
-    ascent, notes = _begin(differences, seed, warm)
+    optimiser, notes = _begin(differences, seed, warm)
     for _ in range(ROUNDS):
-        if not ascent.blind and not _Round(ascent).run():
+        if not optimiser.blind and not _Round(optimiser).run():
             break
-    if ascent.arrived(TOLERANCE) and not ascent.leap():
-        ending = conclude(ascent, Stop.CONVERGED)
+    if optimiser.arrived(TOLERANCE) and not optimiser.try_other_levels():
+        outcome = conclude(optimiser, Termination.CONVERGED)
     else:
         notes.append("SLSQP stopped short of the mode, so Gauss-Newton steps went on from there.")
-        ending = finish(ascent)
+        outcome = finish(optimiser)
     if warm is None:
-        ending, remarks = second_opinions(ending, seed)
+        outcome, remarks = second_opinions(outcome, seed)
         notes += remarks
-    if ending.stop == Stop.CONVERGED and not ending.ascent.arrived(TOLERANCE):
-        ending = conclude(ending.ascent, ending.ascent.run(TOLERANCE, last_run(differences)))
-    return _with_hessian(ending, notes)
+    if outcome.stop == Termination.CONVERGED and not outcome.optimiser.arrived(TOLERANCE):
+        outcome = conclude(outcome.optimiser, outcome.optimiser.run(TOLERANCE, last_run(differences)))
+    return _with_hessian(outcome, notes)
 
 
-def _begin(differences: Differences, seed: int, warm: Gaussian | None) -> tuple[Ascent, list[str]]:
+def _begin(differences: Differences, seed: int, warm: Gaussian | None) -> tuple[GaussNewton, list[str]]:
     if warm is not None:
-        site = Site(differences.problem, warm.mode, warm.outputs)
-        differences.learn(site, warm.jacobian)
-        differences.prefetch(site, audited=True)
-        return Ascent(site, differences), ["Started from VBayes's mode."]
-    ascent = Ascent(first_site(differences, seed), differences)
-    far = FAR * sqrt(len(ascent.site.point))
-    if ascent.full.length <= far:
-        return ascent, []
-    ascent.run(far, last_run(differences))
-    return ascent, ["The start was far from the mode, so Gauss-Newton steps came before SLSQP."]
+        iterate = EvaluatedPoint(differences.problem, warm.mode, warm.outputs)
+        differences.learn(iterate, warm.jacobian)
+        differences.prefetch(iterate, audited=True)
+        return GaussNewton(iterate, differences), ["Started from VBayes's mode."]
+    optimiser = GaussNewton(first_iterate(differences, seed), differences)
+    far = FAR * sqrt(len(optimiser.iterate.point))
+    if optimiser.full.length <= far:
+        return optimiser, []
+    optimiser.run(far, last_run(differences))
+    return optimiser, ["The start was far from the mode, so Gauss-Newton steps came before SLSQP."]
 
 
 class _Done(Exception):
@@ -82,17 +89,19 @@ class _Stale(Exception):
 class _Round:
     """One call of SLSQP. Noise levels are kept at their best values, which costs no runs."""
 
-    def __init__(self, ascent: Ascent) -> None:
-        self.ascent, self.origin, self.quadratic = ascent, ascent.site, ascent.quadratic
+    def __init__(self, optimiser: GaussNewton) -> None:
+        self.optimiser, self.origin, self.quadratic = optimiser, optimiser.iterate, optimiser.quadratic
         self.axes = self._whiten()
         self.curvatures = self._curvatures()
-        self.sites: dict[bytes, Site | None] = {np.zeros(self.axes.shape[1]).tobytes(): self.origin}
+        self.iterates: dict[bytes, EvaluatedPoint | None] = {
+            np.zeros(self.axes.shape[1]).tobytes(): self.origin
+        }
         self.trials = 0  # since the last gradient
         self.hopeful = True  # that a first trial is accepted, as the last one was
 
     def _whiten(self) -> Matrix:
         moving = self.quadratic.moving.copy()
-        moving[self.ascent.nuisance.scales] = False
+        moving[self.optimiser.nuisance.scales] = False
         precision = self.quadratic.precision[np.ix_(moving, moving)]
         # The ridge keeps an axis finite where the posterior is flat.
         ridge = 1e-13 * precision.diagonal() + 0.01 / self.origin.sizes[moving] ** 2
@@ -102,7 +111,7 @@ class _Round:
 
     def _curvatures(self) -> Vector:
         """Along each axis, with a floor for those that are flat."""
-        curvatures: Vector = (self.axes * (self.ascent.precision @ self.axes)).sum(axis=0) + 0.01
+        curvatures: Vector = (self.axes * (self.optimiser.precision @ self.axes)).sum(axis=0) + 0.01
         return curvatures
 
     def run(self) -> bool:
@@ -129,12 +138,12 @@ class _Round:
                 )
             except _Stale:
                 return True
-            return self.ascent.site.lp > self.origin.lp
+            return self.optimiser.iterate.lp > self.origin.lp
         return False
 
-    def _site(self, z: Vector) -> Site | None:
-        ascent, key = self.ascent, z.tobytes()
-        if key not in self.sites:
+    def _iterate(self, z: Vector) -> EvaluatedPoint | None:
+        optimiser, key = self.optimiser, z.tobytes()
+        if key not in self.iterates:
             move, low, high = self.axes @ z, self.quadratic.low, self.quadratic.high
             # SLSQP meets a bound only to rounding, from either side.
             slack = 1e-9 * np.linalg.norm(self.axes, axis=1)
@@ -142,46 +151,46 @@ class _Round:
                 np.where(move < low + slack, low, np.where(move > high - slack, high, move))
             )
             if self.trials == (0 if self.hopeful else 1):
-                ascent.differences.prefetch(Site(ascent.problem, point, np.empty(0)))
+                optimiser.differences.prefetch(EvaluatedPoint(optimiser.problem, point, np.empty(0)))
             self.trials += 1
             if self.trials > BACKTRACKS:
                 raise _Done
-            site = visit(ascent.problem, ascent.evaluate, point)
-            if site and ascent.misled(site):
+            iterate = evaluate_at(optimiser.problem, optimiser.evaluate, point)
+            if iterate and optimiser.misled(iterate):
                 raise _Stale
-            self.sites[key] = site and ascent.nuisance.follow(site)
-        return self.sites[key]
+            self.iterates[key] = iterate and optimiser.nuisance.follow(iterate)
+        return self.iterates[key]
 
     def _loss(self, z: Vector) -> float:
-        site = self._site(z)
-        return PENALTY if site is None else min(self.origin.lp - site.lp, PENALTY)
+        iterate = self._iterate(z)
+        return PENALTY if iterate is None else min(self.origin.lp - iterate.lp, PENALTY)
 
     def _slope(self, z: Vector) -> Vector:
-        ascent, site = self.ascent, self._site(z)
-        if site is None or site.lp < ascent.site.lp - 3 * ascent.jitter():
+        optimiser, iterate = self.optimiser, self._iterate(z)
+        if iterate is None or iterate.lp < optimiser.iterate.lp - 3 * optimiser.jitter():
             raise _Done  # the line search gave up
-        if site is not ascent.site:
-            ascent.move_to(site)
+        if iterate is not optimiser.iterate:
+            optimiser.move_to(iterate)
         self.hopeful, self.trials = self.trials <= 1, 0
-        if ascent.blind or ascent.arrived(TOLERANCE):
+        if optimiser.blind or optimiser.arrived(TOLERANCE):
             raise _Done
         curvatures = self._curvatures()
-        if site is not self.origin and not (abs(np.log(curvatures / self.curvatures)) < STALE).all():
+        if iterate is not self.origin and not (abs(np.log(curvatures / self.curvatures)) < STALE).all():
             raise _Stale
-        return -ascent.quadratic.gradient @ self.axes
+        return -optimiser.quadratic.gradient @ self.axes
 
 
-def _with_hessian(ending: Ending, notes: list[str]) -> Gaussian:
-    ascent = ending.ascent
-    reason = f"converged: a further step would be {ascent.full.length:.1g} posterior sds long"
-    if ascent.blind:
-        return gaussian_of(ending, reason, notes)
-    inverse = inverse_hessian(ending)
+def _with_hessian(outcome: SearchResult, notes: list[str]) -> Gaussian:
+    optimiser = outcome.optimiser
+    reason = f"converged: a further step would be {optimiser.full.length:.1g} posterior sds long"
+    if optimiser.blind:
+        return gaussian_of(outcome, reason, notes)
+    inverse = inverse_hessian(outcome)
     if inverse is None:
-        nothing = blank(ending.inverse.covariance, np.ones(len(ending.site.point), bool))
+        nothing = blank(outcome.inverse.covariance, np.ones(len(outcome.iterate.point), bool))
         gaussian = gaussian_of(
-            replace(ending, inverse=replace(ending.inverse, covariance=nothing)), reason, notes
+            replace(outcome, inverse=replace(outcome.inverse, covariance=nothing)), reason, notes
         )
         doubt = "The Hessian could not be taken, because model runs fail too close to the mode."
         return replace(gaussian, doubts=(*gaussian.doubts, doubt))
-    return gaussian_of(replace(ending, inverse=inverse), reason, notes)
+    return gaussian_of(replace(outcome, inverse=inverse), reason, notes)

@@ -8,13 +8,13 @@ import numpy as np
 
 from covey.errors import listing
 from covey.methods.laplace.adjusted import Adjusted, needs_adjusting, rescaled, spreads_of
-from covey.methods.laplace.climb import climb
 from covey.methods.laplace.curvature import observed_precision
+from covey.methods.laplace.evaluated import EvaluatedPoint
+from covey.methods.laplace.gauss_newton import maximise
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.laplace.inversion import invert_differenced
 from covey.methods.laplace.logarithms import AtLogarithms, Logarithms
 from covey.methods.laplace.marginal import best_spreads
-from covey.methods.laplace.site import Site
 from covey.problem.arrays import Matrix, Vector
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator
@@ -67,7 +67,7 @@ def _without_barrier(stage: Problem, prior: Adjusted, found: Gaussian) -> Matrix
     if prior.barrier * ((found.covariance @ normals) * normals).sum() < SLACK:
         return found.covariance
     prior.stiff = False
-    precision = observed_precision(Site(stage, found.mode, found.outputs), found.jacobian)
+    precision = observed_precision(EvaluatedPoint(stage, found.mode, found.outputs), found.jacobian)
     return invert_differenced(precision, 1e-5 * np.sqrt(abs(precision.diagonal()))).covariance
 
 
@@ -92,7 +92,7 @@ def in_stages(
         if settled and not barriers:
             break
         barrier = barriers.pop(0) if barriers else BARRIERS[-1]
-        top = climb(
+        top = maximise(
             _adjusted(problem, point, barrier)[0], evaluate, point, tolerance=ROUGH, max_evaluations=runs
         )
         if top.lp == -np.inf:

@@ -6,9 +6,9 @@ import numpy as np
 
 from covey.methods.laplace.curvature import working_precision
 from covey.methods.laplace.differences import WITNESS
+from covey.methods.laplace.evaluated import EvaluatedPoint
 from covey.methods.laplace.gaussian import Gaussian
 from covey.methods.laplace.inversion import invert_differenced
-from covey.methods.laplace.site import Site
 from covey.methods.protocol import SPENT
 from covey.problem.arrays import Matrix
 from covey.problem.posterior import Problem
@@ -16,17 +16,18 @@ from covey.problem.seams import BudgetError
 
 
 class Highest:
-    """Of the sites at which a Jacobian was begun. If its own was not finished, it has the one before."""
+    """Of the iterates at which a Jacobian was begun. If its own was not finished, it has the one before."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self.site: Site | None = None
+        self.iterate: EvaluatedPoint | None = None
         self.jacobian: Matrix | None = None
 
-    def __call__(self, site: Site, jacobian: Matrix | None) -> None:
-        site = Site(self._problem, site.point, site.outputs)  # a stage of the search may have other priors
-        if self.site is None or site.lp >= self.site.lp:
-            self.site, self.jacobian = site, self.jacobian if jacobian is None else jacobian
+    def __call__(self, iterate: EvaluatedPoint, jacobian: Matrix | None) -> None:
+        # A stage of the search may have other priors.
+        iterate = EvaluatedPoint(self._problem, iterate.point, iterate.outputs)
+        if self.iterate is None or iterate.lp >= self.iterate.lp:
+            self.iterate, self.jacobian = iterate, self.jacobian if jacobian is None else jacobian
 
 
 def within_cap(problem: Problem, search: Callable[[], Gaussian]) -> Gaussian:
@@ -35,15 +36,15 @@ def within_cap(problem: Problem, search: Callable[[], Gaussian]) -> Gaussian:
     try:
         return search()
     except BudgetError:
-        if highest.site is None or highest.jacobian is None:
+        if highest.iterate is None or highest.jacobian is None:
             raise
-        site, jacobian = highest.site, np.ascontiguousarray(highest.jacobian)
+        iterate, jacobian = highest.iterate, np.ascontiguousarray(highest.jacobian)
     finally:
         WITNESS.reset(token)
-    precision = working_precision(site, jacobian)
+    precision = working_precision(iterate, jacobian)
     covariance = np.full_like(precision, np.nan)
     if np.isfinite(precision).all():
         covariance = invert_differenced(precision, np.zeros(len(precision))).covariance
     doubt = f"This is only the best point so far, with a rough covariance. {SPENT}"
     reason = "the job's max_evaluations was spent"
-    return Gaussian(site.point, covariance, site.lp, site.outputs, jacobian, reason, doubts=(doubt,))
+    return Gaussian(iterate.point, covariance, iterate.lp, iterate.outputs, jacobian, reason, doubts=(doubt,))

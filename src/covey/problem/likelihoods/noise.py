@@ -58,10 +58,6 @@ class Noise(Term):
         return self.normal and index in self.levels and self.parameters.count(index) == 1
 
     @property
-    def gaussian(self) -> bool:
-        return self.normal
-
-    @property
     def signature(self) -> tuple[Any, ...]:
         links = (self.log_scale, self.levels, self.offset, self.gain, self.df, self.df_parameter)
         return (self.sd, self.correlation, *links)

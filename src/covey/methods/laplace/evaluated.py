@@ -21,7 +21,7 @@ def norm(vector: Vector) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class EvaluatedPoint:
     problem: Problem
     point: Vector
     outputs: Vector
@@ -66,12 +66,12 @@ def batches(problem: Problem, points: NDArray[Number]) -> list[NDArray[Number]]:
     return [points[first : first + rows] for first in range(0, len(points), rows)]
 
 
-def visit(problem: Problem, evaluate: Evaluator, point: Vector) -> Site | None:
+def evaluate_at(problem: Problem, evaluate: Evaluator, point: Vector) -> EvaluatedPoint | None:
     """Run one point. None if the run fails or the posterior is zero there."""
     if problem.parameters.log_prior_at(point) == -np.inf:
         return None
     outputs = evaluate.one(point)
     if outputs is None:
         return None
-    site = Site(problem, point, outputs)
-    return site if site.lp > -np.inf else None
+    iterate = EvaluatedPoint(problem, point, outputs)
+    return iterate if iterate.lp > -np.inf else None

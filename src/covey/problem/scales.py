@@ -1,5 +1,0 @@
-"""The former home of `softplus`."""
-
-from covey.problem.priors.scales import softplus
-
-__all__ = ["softplus"]
