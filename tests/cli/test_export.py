@@ -74,8 +74,8 @@ def test_a_chain_s_draws_are_its_own(study, export, tmp_path):
     )
     kept = covey.run(job, tmp_path / "k.h5").draws["k"]
     export("k.h5", "--draws", 50, "-o", "k.csv", cwd=tmp_path)
-    table = pandas.read_csv(tmp_path / "k.csv", float_precision="round_trip")
-    np.testing.assert_array_equal(table[["k[0]", "k[1]"]], kept[table.chain, table.draw])
+    table = pandas.read_csv(tmp_path / "k.csv", dtype={"k[0]": str, "k[1]": str})
+    np.testing.assert_array_equal(table[["k[0]", "k[1]"]].map(float), kept[table.chain, table.draw])
     arguments = ["--job", study[0] / "job.toml", "--best", "--decks", "decks"]
     with pytest.raises(covey.InputError, match="Use the job that made it"):
         export("k.h5", *arguments, cwd=tmp_path)

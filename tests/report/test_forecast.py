@@ -119,7 +119,7 @@ def test_the_pumping_test_s_head_at_215_m():
     from scipy.special import exp1
 
     require("mf6", shutil.which("mf6"), "mf6 is not on the PATH")
-    pumping = covey.load_job(cases() / "programs/pumping_test/job.toml", {"methods": ["vbayes"]})
+    pumping = covey.load_job(cases() / "programs/pumping_test/job.toml")
     minutes = np.array([100.0, 800.0])
     bands = covey.predict(covey.run(pumping), pumping, inputs={"time": minutes}, columns=["H215"])
     transmissivity, storativity = 7 * 66.09, 7 * 2.54e-5

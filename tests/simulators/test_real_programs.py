@@ -18,17 +18,17 @@ def need(program):
 
 
 @pytest.mark.parametrize(
-    ("name", "methods", "within"),
+    ("name", "within"),
     [
-        ("beam", None, 0.15),
-        ("diode", ["vbayes"], 0.15),
+        ("beam", 0.15),
+        ("diode", 0.15),
         # The reference is of the Theis solution, from which this grid's Ss differs by 0.4 sd.
-        pytest.param("pumping_test", ["vbayes"], 0.6, marks=SLOW),
+        pytest.param("pumping_test", 0.6, marks=SLOW),
     ],
 )
-def test_a_case_agrees_with_its_reference(name, methods, within):
+def test_a_case_agrees_with_its_reference(name, within):
     need(CASES[name])
-    job = covey.load_job(cases() / "programs" / name / "job.toml", {"methods": methods} if methods else {})
+    job = covey.load_job(cases() / "programs" / name / "job.toml")
     result = covey.run(job)
     assert result.status == "finished"
     draws = dict(zip(result.parameters, result.view.sample(4000).T, strict=True))
