@@ -261,3 +261,8 @@ def test_a_mistake_in_reading_a_listing_costs_few_runs(tmp_path, result, runs):
     with pytest.raises(InputError, match=r"out\.csv, line"):
         covey.run(covey.Job(parameters={"a": NORMAL}, experiments={"e": main}))
     assert (tmp_path / "runs").read_text().count("\n") == runs
+
+
+def test_open_mpi_singletons_do_not_share_a_session_folder(build):
+    script = f'test "$OMPI_MCA_orte_tmpdir_base" -ef .. && {LINE}'
+    assert build(shell(script, environment={"OMPI_MCA_ess_singleton_isolated": "1"}))(points(1)).ok.all()

@@ -137,6 +137,9 @@ class ProgramModel:
             streams = [str(folder / name) for name in (given or os.devnull, *printed.values())]
             words, place = [executable, *words[1:]], self._simulator.place
             words, variables = placed(placement, place, words, machine.environment, self._program.environment)
+            if "OMPI_MCA_ess_singleton_isolated" in variables:
+                # Open MPI 4 gives all such runs one session folder, and the first to end removes it.
+                variables = {"OMPI_MCA_orte_tmpdir_base": str(supervisor.folder), **variables}
             supervisor.start(words, str(folder), variables | {"PWD": str(folder)}, streams, placement.cpus)
             left = timeout if step == 1 or timeout is None else max(timeout + began - time.monotonic(), 1e-3)
             ending = supervisor.wait(left, final)
