@@ -11,6 +11,7 @@ NAMES = (
     "metropolis_step",
     "checkpoints",
     "store",
+    "reuse",
     "overheads",
     "listings",
     "workers",

@@ -84,7 +84,7 @@ def test_old_draws_stay_until_new_ones_replace_them(tmp_path):
     keys = {"mcmc.target_ess": 1000, "output.check_gaussians": False}
     with pytest.warns(RuntimeWarning, match="not to be trusted"):
         short = covey.run(covey.load_job(job, keys | {"max_evaluations": old.total_runs + 12}), path)
-    assert np.array_equal(short.contents.draws[..., : old.count], old.contents.draws)
+    assert np.array_equal(short.contents.draws, old.contents.draws)
     new = covey.run(covey.load_job(job, keys), path)
     assert new.status == "finished" and new.diagnostics.least_ess >= 1000
     assert new.draws["rate"].mean() == pytest.approx(0.4005, abs=0.003)

@@ -22,7 +22,7 @@ from covey.runner.forecast import Budget, Forecast, Outputs, forecast_of, total_
 from covey.runner.new_rows import find_experiment, read_inputs
 from covey.runner.parts import Part, divide
 from covey.runner.pools import shares
-from covey.runner.prediction import FEWEST_DRAWS, Calibration, Prediction, require_new_names, summarise
+from covey.runner.prediction import FEWEST_DRAWS, Calibration, PredictedBands, require_new_names, summarise
 from covey.runner.session import open_ensemble
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def _outputs_asked(request: Question) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-def prediction(result: Calibration, job: Job, world: Communicator, request: Question) -> Prediction:
+def prediction(result: Calibration, job: Job, world: Communicator, request: Question) -> PredictedBands:
     """Collective. The points are those of rank 0, should a running job have given the ranks other draws."""
     job = job.seeded(result.study.seed)
     with world.together():

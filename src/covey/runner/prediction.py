@@ -47,7 +47,7 @@ class Calibration(Protocol):
 
 
 @dataclass(frozen=True)
-class Prediction:
+class PredictedBands:
     inputs: Table
     bands: dict[str, Any]
     method: str
@@ -134,7 +134,7 @@ def summarise(
     parts: list[Part],
     outputs: Mapping[Job, tuple[Matrix, Outputs]],
     level: float,
-) -> Prediction:
+) -> PredictedBands:
     """`outputs` has the points and the outputs of each part's job."""
     found = _together([each for _, each in outputs.values()])
     runs, targets = found.runs, parts[0].targets
@@ -170,7 +170,7 @@ def summarise(
             f"to {emulated.error:.1g} posterior sds."
         )
         account += " The bands allow for its error." * emulated.uncertain
-    return Prediction(given, columns, view.method, found.made, total, lost, account, notes, doubts)
+    return PredictedBands(given, columns, view.method, found.made, total, lost, account, notes, doubts)
 
 
 def _origin(found: Outputs, draws: int) -> str:
