@@ -11,7 +11,7 @@ from covey.methods.emulator.likelihood import EmulatedLikelihood
 from covey.methods.mcmc import collection
 from covey.methods.population import moves
 from covey.methods.population.mixture import fit_mixture, patched
-from covey.methods.population.moves import Folds, Kernel, Particles, Target, Walk
+from covey.methods.population.moves import Folds, Kernel, Mover, Particles, Target
 from covey.methods.population.tempering import equilibrate, log_evidence
 from covey.methods.population.weights import rotate
 
@@ -62,7 +62,7 @@ def drift(tuned, target, exact, move, normal=False, folded=False):
         Kernel(mixtures[0], normal, step=0.7, leap=0.5),
         Particles(points, target.log_likelihood(points)),
     )
-    walk = Walk(target, kernel, particles, folds)
+    walk = Mover(target, kernel, particles, folds)
     with np.errstate(all="ignore"):
         rates = [getattr(walk, move)(rng) for _ in range(12 if move == "hamiltonian" else 40)]
     assert np.mean(rates) > 0.2
@@ -84,8 +84,8 @@ def test_moves_keep_the_posterior(tuned, target, exact, move, normal, folded):
 
 @pytest.mark.parametrize("move", ["independence", "pcn"])
 def test_the_check_fails_if_the_proposal_density_is_left_out(tuned, target, exact, move, monkeypatch):
-    offer = Walk._offer
-    monkeypatch.setattr(moves.Walk, "_offer", lambda self, rng, z, _: offer(self, rng, z, lambda *_: 0))
+    offer = Mover._offer
+    monkeypatch.setattr(moves.Mover, "_offer", lambda self, rng, z, _: offer(self, rng, z, lambda *_: 0))
     assert drift(tuned, target, exact, move) > 6
 
 

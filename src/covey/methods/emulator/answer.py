@@ -2,49 +2,49 @@
 
 import numpy as np
 
-from covey.methods.emulator.exploration import Exploration, Explorer
+from covey.methods.emulator.exploration import Exploration
+from covey.methods.emulator.explorer import Explorer
 from covey.methods.emulator.failures import cut_off
-from covey.methods.population.tempering import Population, advance, joined, log_evidence
+from covey.methods.population.tempering import UNMIXED, Population, advance, joined, log_evidence
 from covey.methods.population.weights import log_mean, normalised, resample
 from covey.methods.protocol import Labelled, MethodState
 from covey.problem.account import Account
 from covey.problem.seams import Status
 
+PARTICLES = 2000
 CHAINS, DRAWS = 4, 1000
 MARKED_VALUES = 2_000_000
-# It is settled when all of these hold. Errors are of the log likelihood.
+# It has settled when all of these hold. Errors are of the log likelihood.
 UNEXPLORED = 0.015  # the most mass that may lie where the emulator is unsure
 ERROR = 0.2  # the most rms error that it may expect elsewhere
 SURPRISES = (1.0, 0.5)  # the most by which the last two waves may have passed their error bars
-UNMIXED = 0.4  # the most that particles may remember of where they began
+
+
+def sure(state: Exploration) -> bool:
+    return state.assessment.unexplored < UNEXPLORED and state.assessment.error < ERROR
 
 
 def settled(state: Exploration) -> bool:
     surprises = [wave.surprise for wave in state.waves[-len(SURPRISES) :]]
     tested = len(surprises) == len(SURPRISES) and all(np.less(surprises, SURPRISES))
-    return tested and state.unexplored < UNEXPLORED and state.error < ERROR
+    return tested and sure(state)
 
 
 def _doubts(explorer: Explorer, population: Population) -> tuple[str, ...]:
-    state, runs = explorer.state, len(explorer.state.training)
-    sure = state.unexplored < UNEXPLORED and state.error < ERROR
-    if settled(state) or (sure and not explorer.problem.runnable):
+    state, runnable, own = explorer.state, explorer.problem.runnable, explorer.state.assessment
+    if settled(state) or (sure(state) and not runnable):
         mixing = "Its particles did not mix, so separate modes may have the wrong weights. Narrow the priors."
         return (mixing,) * (population.correlation > UNMIXED)
-    # A rule of thumb: the errors fall as the square of the runs.
-    factor = float(np.clip(np.sqrt(max(state.unexplored / UNEXPLORED, state.error / ERROR)), 1.5, 8))
-    advice = (
-        'Raise "max_evaluations" and run again'
-        if explorer.problem.runnable
-        else "Add runs near these draws to the table"
-    )
     found = (
-        f"up to {state.unexplored:.0%} of the mass lies where it is unsure, and its log likelihood has an "
-        f"rms error of {state.error:.2f}{' or more' * (state.error > 0.6)}"
+        f"up to {own.unexplored:.0%} of the mass lies where it is unsure, and its log likelihood has an rms "
+        f"error of {own.error:.2f}{' or more' * (own.error > 0.6)}"
     )
-    more = float(f"{(factor - 1) * runs:.1g}")
+    # A rule of thumb: the errors fall as the square of the runs.
+    factor = float(np.clip(np.sqrt(max(own.unexplored / UNEXPLORED, own.error / ERROR)), 1.5, 8))
+    more = float(f"{(factor - 1) * len(state.training):.1g}")
+    advice = 'Raise "max_evaluations" and run again' if runnable else "Add runs near these draws to the table"
     return (
-        f"The emulator has not settled: {'its last runs have not borne it out' if sure else found}. The "
+        f"The emulator has not settled: {'too few runs have borne it out' if sure(state) else found}. The "
         f"draws allow for that, and are likely to be too wide. {advice}: it may need about {more:,.0f} more.",
     )
 
@@ -56,13 +56,18 @@ def _waves(state: Exploration) -> dict[str, Labelled]:
         for name, stored in names.items()
     }
     found = {name: Labelled(("wave",), values) for name, values in arrays.items() if len(values)}
-    labels = {"estimate": ("unexplored", "error")}
-    return found | {"accuracy": Labelled(("estimate",), np.array([state.unexplored, state.error]), labels)}
+    labels: dict[str, tuple[str, ...]] = {"estimate": ("unexplored", "error")}
+    return found | {
+        "accuracy": Labelled(
+            ("estimate",), np.array([state.assessment.unexplored, state.assessment.error]), labels
+        )
+    }
 
 
-def answer(explorer: Explorer, population: Population | None, rng: np.random.Generator) -> MethodState:
+def answer(explorer: Explorer, population: Population | None) -> MethodState:
     """An emulator that has not settled gives its whole proposal, with the cautious part."""
     state, problem, emulated = explorer.state, explorer.problem, explorer.emulated
+    own, rng = state.assessment, explorer.rng
     if state.hopeless or population is None or emulated is None:
         doubt = (
             state.hopeless or 'There are too few runs for an answer. Raise "max_evaluations" and run again.'
@@ -88,10 +93,10 @@ def answer(explorer: Explorer, population: Population | None, rng: np.random.Gen
         doubts, notes = (*doubts, *cut.doubts), [f"Some runs failed. {cut.account}"]
     note = (
         f"These draws are approximate: they come from an emulator of {len(state.training):,} runs. It "
-        f"expects an rms error of {state.error:.2f} in the log likelihood, and at most "
-        f"{state.unexplored:.1%} of the mass where it is unsure."
+        f"expects an rms error of {own.error:.2f} in the log likelihood, and at most "
+        f"{max(own.unexplored, 0.001):.1%} of the mass where it is unsure."
     )
-    errors = [error, state.error, np.log1p(-min(state.unexplored, 0.99))]
+    errors = [error, own.error, np.log1p(-min(own.unexplored, 0.99))]
     return MethodState(
         "done", 1.0, True, rounds=state.rounds, notes=(note, *notes), doubts=doubts,
         draws=draws.reshape(CHAINS, DRAWS, -1), lp=lp.reshape(CHAINS, DRAWS),

@@ -13,24 +13,31 @@ from covey.methods.emulator.failure_regions import Region, regions
 from covey.methods.emulator.training import TrainingSet
 from covey.methods.population.moves import Target
 from covey.methods.population.weights import possible
-from covey.problem.arrays import Array, Indices, Matrix, Vector
+from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector
 from covey.problem.likelihoods.restricted import Subspace
 from covey.problem.posterior import Problem
 
 CAUTION = 4.0  # how many times larger than it claims the emulator's variance may be
+UNSURE = 0.5  # a variance of the log likelihood beyond which a point counts as unexplored
+HIDDEN = np.log(6)  # what a region that it cannot resolve may hold, over what its variance implies
 CAUTIOUS_SHARE = 0.25  # of the proposal
 FEWEST_FOR_GRADIENTS = 9  # inputs
 POINTS_AT_ONCE = 750
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Forecast:
     """Log likelihoods at some points."""
 
     plain: Vector  # of the emulator's mean
     expected: Vector  # integrated over its uncertainty (Kennedy and O'Hagan 2001)
     cautious: Vector  # if it is overconfident, and the model can match the data wherever it is unsure
     variance: Vector  # of the true log likelihood
+
+    @property
+    def speculative(self) -> Mask:
+        """Where the proposal rests on doubt alone."""
+        return np.less(self.plain, self.proposal - 5)
 
     @property
     def proposal(self) -> Vector:
@@ -97,7 +104,7 @@ class EmulatedLikelihood:
         return logs
 
     def _logs(self, points: Matrix, inputs: Matrix, plain: bool) -> Matrix:
-        """The fields of a Prediction, as rows."""
+        """The fields of a Forecast, as rows."""
         parts, (count, size) = list(self._by_cell(inputs)), (len(points), self._bests.shape[1])
         mean, variance, cells = np.zeros((count, size)), np.zeros((count, size)), np.empty(count, np.intp)
         for cell, expert, rows in parts:
@@ -108,12 +115,12 @@ class EmulatedLikelihood:
             self._components[cells],
             self._whitening.variance(points),
         )
-        if self.problem.scatter is None:  # what a fit calls noise is then detail that it has not resolved
+        if self.problem.scatter is None:  # away from the data, what a fit calls noise may hide a match
             squares = np.einsum("ij,ij->i", mean - best, mean - best)[:, None]
+            squares = np.maximum(squares - 4 * self._size - 12, 0)
             constant, linear, quadratic = self._roughness[cells].T[..., None]
-            variance += (constant + squares * (linear + quadratic * squares)) * (
-                np.arange(size) < components[:, None]
-            )
+            rough = squares * (constant / (squares + 25) + linear + quadratic * squares)
+            variance += rough * (np.arange(size) < components[:, None])
         variance /= noise
         # An error as large as the variance allows, towards the data, is paid for by a lower density.
         sd, wider = np.sqrt(1 + variance), np.sqrt(1 + CAUTION * variance)
@@ -135,12 +142,13 @@ class EmulatedLikelihood:
         )
         # The model's outputs form a sheet, which needs luck in only as many directions as it has inputs.
         results[2] -= np.log(wider[:, : self._size]).sum(axis=1)
+        results[2] += HIDDEN * np.clip(doubt / max(self._size, 1) - 1, 0, 1)
         results[1:3] -= self._discount * np.maximum(doubt - self._size / 2, 0)
         if plain:
             results[3] = (variance * (mean**2 / noise + variance / 2)).sum(axis=1)
         return results
 
-    def __call__(self, points: Matrix, plain: bool = True) -> Prediction:
+    def __call__(self, points: Matrix, plain: bool = True) -> Forecast:
         """Without `plain`, that likelihood and the variance are left out."""
         inputs, pieces = inputs_of(self.problem, points), ceil(len(points) / POINTS_AT_ONCE)
         parts = (
@@ -148,7 +156,7 @@ class EmulatedLikelihood:
         )
         results = np.hstack([np.zeros((4, 0)), *(self._logs(*part, plain) for part in parts)])
         logs = possible(results[:3] + self.log_success(inputs))
-        return Prediction(logs[0], logs[1], logs[2], np.nan_to_num(results[3], nan=np.inf))
+        return Forecast(logs[0], logs[1], logs[2], np.nan_to_num(results[3], nan=np.inf))
 
     def _typical_shrinkage(self, expert: Expert) -> Vector:
         process = expert.process

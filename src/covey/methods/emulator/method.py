@@ -7,44 +7,41 @@ import numpy as np
 from annotated_types import Ge
 
 from covey.errors import InputError
-from covey.methods.emulator.answer import answer, settled
-from covey.methods.emulator.exploration import Exploration, Explorer, begin, wave_size
+from covey.methods.emulator.answer import PARTICLES, answer, settled, sure
+from covey.methods.emulator.exploration import Exploration, begin
+from covey.methods.emulator.explorer import Explorer
+from covey.methods.emulator.waves import set_out, wave, wave_size
 from covey.methods.protocol import Context, Method, MethodState
 from covey.problem.arrays import record
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator, stream
 
 MOST_INPUTS = 100
-PARTICLES = 2000  # by which it is judged
 
 
 @record
 class EmulatorOptions:
     batch: Annotated[int, Ge(0)] = 0  # runs in a round; 0 lets it grow with the runs so far
-    max_evaluations: Annotated[int, Ge(0)] = 0  # 0 for 1,000 and 150 for each input
+    max_evaluations: Annotated[int, Ge(0)] = 0  # 0 for the usual limit
 
 
 def usual_limit(problem: Problem) -> int:
     return 1000 + 150 * int(problem.modelled.sum())
 
 
-def advance(explorer: Explorer, rng: np.random.Generator, batch: int, budget: float) -> MethodState | None:
+def advance(explorer: Explorer, batch: int, budget: float) -> MethodState | None:
     """One wave, and the answer once there is one."""
-    problem, runs = explorer.problem, len(explorer.state.training)
     explorer.limit(budget)
-    going = problem.runnable and explorer.remaining > 0
-    if going and not explorer.state.hopeless:
-        explorer.wave(
-            batch or wave_size(problem, runs - explorer.state.search.runs - explorer.state.inherited)
-        )
+    runnable, state = explorer.problem.runnable, explorer.state
+    if runnable and explorer.remaining > 0 and not state.hopeless:
+        confirming = state.inherited >= 8 and sure(state)  # stored runs have done the exploring
+        wave(explorer, batch or (4 if confirming else wave_size(explorer)))
         explorer.refit()
-        going = explorer.remaining > 0
-    if going and not (settled(explorer.state) or explorer.state.hopeless):
+    going = runnable and explorer.remaining > 0 and not explorer.state.hopeless
+    if going and not settled(explorer.state):
         return None
-    if explorer.state.sample is None or explorer.state.hopeless:
-        return answer(explorer, None, rng)
-    population = explorer.settle(PARTICLES)
-    return answer(explorer, population, rng) if settled(explorer.state) or not going else None
+    population = explorer.settle(PARTICLES) if explorer.state.sample and not explorer.state.hopeless else None
+    return answer(explorer, population) if settled(explorer.state) or not going else None
 
 
 def _step(context: Context, state: MethodState | None) -> MethodState:
@@ -64,21 +61,19 @@ def _step(context: Context, state: MethodState | None) -> MethodState:
         explorer, found = Explorer(problem, old, evaluate, rng, budget), None
         if known:
             explorer.inherit(*known)
-            starts = np.array([problem.parameters.start])
-            explorer.set_out(starts, options.batch or max(16, 2 * inputs + 8))
+            set_out(explorer, np.array([problem.parameters.start]), options.batch or max(16, 2 * inputs + 8))
         else:
-            found = advance(explorer, rng, options.batch, budget)
+            found = advance(explorer, options.batch, budget)
         new = explorer.state
-        return replace(
-            found or MethodState("waves", min(0.99, 1 - new.unexplored)), inner=new, rounds=new.rounds
-        )
+        progress = min(0.99, 1 - new.assessment.unexplored)
+        return replace(found or MethodState("waves", progress), inner=new, rounds=new.rounds)
 
     return context.ensemble.once(task)
 
 
 def _runs(problem: Problem, options: EmulatorOptions) -> tuple[int, int]:
     inputs = int(problem.modelled.sum()) * problem.runnable
-    return 15 * inputs, options.max_evaluations or 200 * inputs
+    return 10 * inputs, options.max_evaluations or 200 * inputs
 
 
 EMULATOR = Method("emulator", "the emulator", _step, _runs, EmulatorOptions, always_share=True)

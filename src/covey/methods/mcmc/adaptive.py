@@ -13,9 +13,10 @@ from math import ceil
 import numpy as np
 
 from covey.methods.emulator import method as emulator
-from covey.methods.emulator.answer import answer
+from covey.methods.emulator.answer import PARTICLES, answer
 from covey.methods.emulator.experts import capacity
-from covey.methods.emulator.exploration import OUTPUTS_AT_ONCE, Exploration, Explorer, begin
+from covey.methods.emulator.exploration import Exploration, begin
+from covey.methods.emulator.explorer import OUTPUTS_AT_ONCE, Explorer
 from covey.methods.mcmc import collection, tuning, verdict
 from covey.methods.mcmc.collection import Block
 from covey.methods.mcmc.history import SegmentSummary
@@ -27,7 +28,6 @@ from covey.methods.mcmc.warmup import (
     DESIGN,
     SEARCH,
     TUNE_IN,
-    WAVES,
     Adaptation,
     SpentError,
     WarmUp,
@@ -79,7 +79,9 @@ def _begun(sampling: Sampling, state: State) -> State:
     if settings.sampler == "transport" or (settings.sampler == "auto" and cheap and few):
         return replace(state, inner=Adaptation("transport", TUNE_IN, begin(problem)))
     if earlier and isinstance(earlier.inner, Exploration) and earlier.inner.sample:
-        return replace(state, inner=Adaptation("surrogate", WAVES, replace(earlier.inner, rounds=0)))
+        return replace(
+            state, inner=Adaptation("surrogate", SEARCH, replace(earlier.inner, rounds=0, inherited=0))
+        )
     known = sampling.known() if sampling.known else None
 
     def inherit(evaluate: Evaluator) -> Exploration:
@@ -102,10 +104,10 @@ def _warmed(sampling: Sampling, state: State) -> State:
         explorer = _explorer(sampling, state, evaluate, rng)
         if too_noisy(explorer):
             found = emulator.advance(
-                explorer, rng, 0, emulator.usual_limit(sampling.problem) - sampling.ensemble.evaluations
+                explorer, 0, emulator.usual_limit(sampling.problem) - sampling.ensemble.evaluations
             )
             return replace(inner, exploration=explorer.state), None, found
-        warm_up = WarmUp(explorer, inner, sampling.settings, state.starts, rng, sampling.ensemble.evaluations)
+        warm_up = WarmUp(explorer, inner, sampling.settings, state.starts, sampling.ensemble.evaluations)
         try:
             return warm_up.step(), warm_up.paths, None
         except SpentError:
@@ -166,9 +168,9 @@ def _collected(sampling: Sampling, state: State) -> State:
             emulated.target() if emulated else true_target(explorer),
             population.particles[edges[index] : edges[index + 1]],
         )
-        drawn, own = collection.candidates(target, population, own, count, inner.turn, rng)
+        drawn, own = collection.candidates(target, population, own, count, inner.blocks, rng)
         if emulated:
-            chain = state.chains[index] if inner.turn and not inner.fresh else None
+            chain = state.chains[index] if inner.blocks and not inner.fresh else None
             block = collection.surrogate_block(
                 emulated, evaluate, chain, drawn, own, marks, rng, ceil(most_lessons / chains)
             )
@@ -191,7 +193,7 @@ def _collected(sampling: Sampling, state: State) -> State:
     )
     # A chain all of whose runs failed has no place yet.
     lost = not all(np.isfinite(block.chain.lp) for block in blocks)
-    inner = replace(inner, proposal=proposal, fresh=lost, turn=inner.turn + 1)
+    inner = replace(inner, proposal=proposal, fresh=lost, blocks=inner.blocks + 1)
     if lost:
         history.discard()
     state = replace(
@@ -215,6 +217,6 @@ def _spent(sampling: Sampling, state: State) -> State:
     def task(evaluate: Evaluator) -> MethodState:
         rng = stream(sampling.settings.seed, "answer", state.round)
         explorer = Explorer(sampling.problem, state.inner.exploration, evaluate, rng, 0)
-        return answer(explorer, explorer.settle(emulator.PARTICLES), rng)
+        return answer(explorer, explorer.settle(PARTICLES))
 
     return replace(state, emulator=sampling.ensemble.once(task))

@@ -11,7 +11,7 @@ from math import ceil
 
 import numpy as np
 
-from covey.methods.emulator.exploration import OUTPUTS_AT_ONCE
+from covey.methods.emulator.explorer import OUTPUTS_AT_ONCE, taken
 from covey.methods.emulator.likelihood import EmulatedLikelihood
 from covey.methods.mcmc.history import Segment
 from covey.methods.mcmc.state import Chain
@@ -62,9 +62,7 @@ class Lessons:
 
     def worst(self, most: int) -> "Lessons":
         rows = np.sort(np.argsort(-self.errors, kind="stable")[:most])
-        return Lessons(
-            self.points[rows], Runs(self.runs.outputs[rows], self.runs.status[rows]), self.errors[rows]
-        )
+        return Lessons(self.points[rows], taken(self.runs, rows), self.errors[rows])
 
 
 def pooled_lessons(parts: Sequence[Lessons], most: int) -> Lessons:
@@ -139,7 +137,7 @@ def surrogate_block(
         # Errors upwards matter most: there the proposal goes too seldom.
         errors = np.maximum(np.minimum(abs(real - emulated(part.points).plain), 2), 2 * logs)
         poor = np.flatnonzero(errors > WORTH_LEARNING)
-        lessons.append(Lessons(part.points[poor], Runs(runs.outputs[poor], runs.status[poor]), errors[poor]))
+        lessons.append(Lessons(part.points[poor], taken(runs, poor), errors[poor]))
         lessons = [pooled_lessons(lessons, most_lessons)]
         here = chain or Chain(part.points[0], -np.inf, runs.outputs[0])
         held = here.lp - problem.parameters.log_prior(here.point) - emulated(here.point[None]).proposal[0]

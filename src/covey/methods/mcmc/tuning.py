@@ -4,21 +4,20 @@ FIRST_WAVES = 25  # runs for each input, at most, before the search begins
 EFFICIENT = 0.75  # effective samples for each run, at which waves end
 UNEXPLORED = 0.05  # the share of the mass where the emulator is unsure, under which long blocks are safe
 SPECULATIVE = 0.02  # the share of the proposal that rests on doubt alone, above which the search goes on
-SEARCH_RUNS = 500  # times the root of the inputs: runs without a find, after which the search ends anyway
-NEWS = 0.005  # the share of the mass which, if a proposal lacked it, is a find
+SEARCH_RUNS = 500  # times the root of the inputs: runs after which a search with no finds ends
+FIND = 0.008  # the share of the mass which, if a proposal lacked it, is a find
 
 PARTICLES = 1500
 POOR = 0.6  # effective samples for each run, below which the emulator learns from the draws' runs
 HEAVY = 5.0  # a weight this many times the mean must be learnt from before the run can end
 LONGEST_BLOCK = 4000  # runs; a hundred times as many draws for `transport`
-UNMIXED = 0.4  # the most that a particle may remember of where it began
 
 MOST_SCATTER = 0.05  # the model's own variance over the noise's, for exact sampling
 MOST_WEIGHT_NOISE = 0.7  # the variance that it adds to a log weight
 
 TRANSPORT_INPUTS = 8  # up to which `auto` uses `transport` for a vectorized model
 TRANSPORT_RUNS = 300_000  # that it needs to be allowed
-TRANSPORT_CLIMBS = 32
+TRANSPORT_CLIMBS, TRANSPORT_DOUBLINGS = 32, 5
 TRANSPORT_SWEEPS = 150
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from covey.methods.mcmc import stopping, tuning
 from covey.methods.mcmc.state import Sampling, State
 from covey.methods.mcmc.warmup import COLLECTION, Adaptation
+from covey.methods.population.tempering import UNMIXED
 
 
 class Action(Enum):
@@ -86,7 +87,7 @@ def decide(sampling: Sampling, state: State) -> Action:
     poor = (
         weights.efficiency < tuning.POOR
         and needed > weights.count / 2
-        and weights.count >= inner.tuned_at / 8
+        and weights.count >= inner.proposal.made / 8
     )
     # Draws that a heavy point has held for long are cheaper to replace than to outnumber.
     if (poor or _suspect(inner)) and needed > settings.target_ess / np.clip(
@@ -111,12 +112,12 @@ def block(sampling: Sampling, state: State) -> int:
     else:
         # A proposal is given a long block only once it has shown itself to be good.
         sure = (
-            inner.exploration.unexplored < tuning.UNEXPLORED
+            inner.exploration.assessment.unexplored < tuning.UNEXPLORED
             or inner.proposal.weights.efficiency > tuning.EFFICIENT
         )
         most = min(
             tuning.LONGEST_BLOCK,
-            np.inf if sure else max(400, inner.proposal.weights.count, inner.tuned_at / 6),
+            np.inf if sure else max(400, inner.proposal.weights.count, inner.proposal.made / 6),
         )
         allowed = runs_left(sampling)
     return int(max(0, min(max(ceil(min(draws, most) / settings.chains), 8), allowed // settings.chains)))
@@ -162,14 +163,14 @@ def finished(sampling: Sampling, state: State, doubt: str = "", spent: bool = Fa
     found = _shortfalls(sampling, state) if spent else []
     if spent and not found and _suspect(inner):
         found = ["a heavy weight shows that the proposal may lack some of the mass"]
-    if found and inner.found_at and inner.phase != COLLECTION:
+    if found and inner.search_until > inner.exploration.search.runs and inner.phase != COLLECTION:
         found.append("the search was still finding modes")
     doubts = [doubt] if doubt else [f"Not converged: {', and '.join(found)}. {MORE_RUNS}"] if found else []
     if (
         not doubts
         and inner.phase == COLLECTION
         and inner.proposal
-        and inner.proposal.population.correlation > tuning.UNMIXED
+        and inner.proposal.population.correlation > UNMIXED
     ):
         doubts = [f"The particles did not mix, so modes may be missing or have the wrong weights. {RESHAPE}"]
     diagnostics = state.diagnostics or sampling.history.diagnose()

@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from covey.methods.emulator import waves, witness
 from covey.methods.emulator.experts import scatter_of
-from covey.methods.emulator.exploration import Exploration, Explorer, particles_for, wave_size
+from covey.methods.emulator.exploration import Exploration, lacked
+from covey.methods.emulator.explorer import Explorer, particles_for
+from covey.methods.emulator.likelihood import UNSURE
 from covey.methods.emulator.multistart import Optima
 from covey.methods.emulator.outriders import widened
+from covey.methods.emulator.propriety import adrift
 from covey.methods.emulator.search import prior_design
 from covey.methods.mcmc import tuning
 from covey.methods.mcmc.collection import Lessons, Weights
 from covey.methods.mcmc.state import Settings
 from covey.methods.population.moves import Target
-from covey.methods.population.sampling import Noise, populate
+from covey.methods.population.sampling import BestNoise, populate
 from covey.methods.population.tempering import Population, log_evidence
 from covey.problem.arrays import Array, Matrix, Vector, record
 
@@ -31,6 +33,7 @@ class Proposal:
     population: Population
     log_evidence: float  # of the density that its particles follow
     log_evidence_error: float
+    made: int  # the runs that came before it
     weights: Weights = Weights()
     lessons: Lessons | None = None
 
@@ -42,10 +45,9 @@ class Adaptation:
     exploration: Exploration
     proposal: Proposal | None = None
     fresh: bool = True  # the next block replaces the kept draws
-    turn: int = 0  # blocks so far
-    found_at: int = 0  # the runs that the search had made when it last found something
+    blocks: int = 0
     searched_for: int = 0  # the arrivals that the last search wanted
-    tuned_at: int = 0  # the runs that had been made when the proposal was last tuned
+    search_until: int = 0  # the search's runs, which each find raises
 
 
 def true_target(explorer: Explorer) -> Target:
@@ -69,169 +71,167 @@ class WarmUp:
     explorer: Explorer
     inner: Adaptation
     settings: Settings
-    starts: Matrix
-    rng: np.random.Generator
-    runs: int  # that the method has made
+    starts: Matrix  # of the chains
+    made: int  # runs
     paths: Array | None = None  # (chain, round, parameter), once the chains have climbed
 
+    def step(self) -> Adaptation:
+        phases = {DESIGN: self._design, WAVES: self._wave, SEARCH: self._search, COLLECTION: self._relearn}
+        tune_in = self._transport if self.inner.sampler == "transport" else self._tune_in
+        phase = phases.get(self.inner.phase, tune_in)()
+        return replace(self.inner, phase=phase, exploration=self.explorer.state)
+
     def _climbed(self, optima: Optima | None) -> None:
-        if optima and len(optima.paths) >= len(self.starts):
+        if optima:
             self.paths = optima.paths[: len(self.starts)]
 
-    def _inputs(self) -> int:
-        return int(self.explorer.problem.modelled.sum())
+    @property
+    def _arrivals(self) -> int:
+        return tuning.arrivals(self.settings.target_ess)
+
+    @property
+    def _search_budget(self) -> float:
+        return float(tuning.SEARCH_RUNS * (self.explorer.inputs + 1) ** 0.5)
 
     def _searched_enough(self) -> bool:
         """If many climbs reach the posterior and all end in what is known, little else can be reached."""
         state, search = self.explorer.state, self.explorer.state.search
-        budget = tuning.SEARCH_RUNS * (self._inputs() + 1) ** 0.5
-        spent, arrivals = search.runs - self.inner.found_at, search.arrivals(state.bar - 2)
-        if search.starts <= len(self.starts) or not spent:
-            return False
-        content = (
-            arrivals >= tuning.arrivals(self.settings.target_ess)
-            and state.speculative < tuning.SPECULATIVE
-            and not state.discount
-        )
-        return (content and spent >= self.inner.found_at / 2) or spent > max(budget, self.inner.found_at / 2)
+        many = search.arrivals(state.assessment.bar - 2) >= self._arrivals - state.inherited // 2
+        settled = many and state.assessment.speculative < tuning.SPECULATIVE and not state.discount
+        return search.runs >= self.inner.search_until and (settled or search.runs > self._search_budget)
 
-    def _after_waves(self) -> str:
+    def _next(self) -> str:
         """Waves go on while they are likely to save more runs than they cost."""
         state = self.explorer.state
         if state.sample is None or not state.waves:
             return WAVES
-        efficiency = min(state.waves[-1].efficiency, 1 - state.unexplored)
+        efficiency = min(state.waves[-1].efficiency, 1 - state.assessment.unexplored)
         good = efficiency > tuning.EFFICIENT and state.waves[-1].surprise < 2
-        waved = len(state.training) - state.search.runs - state.inherited
-        if state.search.starts <= len(self.starts):
-            return SEARCH if good or waved > tuning.FIRST_WAVES * (self._inputs() + 2) else WAVES
-        if not good and waved < self.settings.target_ess * min(0.5 / max(efficiency, 1e-9), 3):
+        if not self.inner.searched_for:
+            return SEARCH if good or state.waved > tuning.FIRST_WAVES * (self.explorer.inputs + 2) else WAVES
+        if not good and state.waved < max(self.settings.target_ess, 1000) * min(
+            0.5 / max(efficiency, 1e-9), 3
+        ):
             return WAVES
         return TUNE_IN if self._searched_enough() else SEARCH
 
-    def design(self) -> str:
-        self._climbed(self.explorer.set_out(self.starts, max(32, 2 * self._inputs() + 8)))
+    def _design(self) -> str:
+        self._climbed(waves.set_out(self.explorer, self.starts, max(32, 2 * self.explorer.inputs + 8)))
         return WAVES
 
-    def waves(self) -> str:
-        state = self.explorer.state
-        size = wave_size(
-            self.explorer.problem, 3 * (len(state.training) - state.search.runs - state.inherited) // 2
-        )
-        self.explorer.wave(max(24, size))
-        if self.explorer.state.search.starts > len(self.starts) and self.explorer.state.waves:
-            self.explorer.adjust_discount()
+    def _wave(self) -> str:
+        waves.wave(self.explorer, max(24, waves.wave_size(self.explorer, growth=0.4)))
+        if self.inner.searched_for and self.explorer.state.waves:
+            waves.adjust_discount(self.explorer)
         self.explorer.refit()
-        return self._after_waves()
+        return self._next()
 
-    def search(self) -> str:
-        before = self.explorer.state.search
-        starts = self.starts[: 0 if before.starts else None]
-        count = tuning.arrivals(self.settings.target_ess) + before.starts // 2
-        if before.starts:  # as many as the budget allows, if they cost what the others did
-            count = min(
-                count,
-                max(
-                    8,
-                    int(
-                        tuning.SEARCH_RUNS * (self._inputs() + 1) ** 0.5 * before.starts / max(before.runs, 1)
-                    ),
-                ),
+    def _search(self) -> str:
+        """The chains' own starts climb with the first batch."""
+        state, before = self.explorer.state, self.explorer.state.search
+        starts, count = (
+            self.starts[: 0 if before.starts else None],
+            5 * (self._arrivals - state.inherited // 2) // 4,
+        )
+        if self.inner.searched_for:  # as many as the runs allow, if they cost what the others did
+            runs = max(int(self._search_budget), self.inner.search_until) - before.runs
+            most = (
+                max(2 * self._arrivals, before.starts // 2)
+                if self.inner.search_until > before.runs or state.discount
+                else self._arrivals
             )
-        optima = self.explorer.look_elsewhere(max(count, len(starts) + 8), starts)
+            count = min(runs * before.starts // max(before.runs, 1), most)
+        optima, find = witness.look_elsewhere(self.explorer, int(max(count, len(starts) + 6, 8)), starts)
         self._climbed(optima if len(starts) else None)
-        self.inner = replace(self.inner, searched_for=tuning.arrivals(self.settings.target_ess))
-        if self.explorer.state.news > tuning.NEWS:
-            self.inner = replace(self.inner, fresh=True, found_at=self.explorer.state.search.runs)
-            return WAVES
-        return self._after_waves()
+        self.inner = replace(self.inner, searched_for=self._arrivals)
+        if find < tuning.FIND:
+            return self._next()
+        # The greater the find, the longer the search must then go without one.
+        until = 1 + int(self.explorer.state.search.runs * (1 + min(10 * find, 0.6)))
+        self.inner = replace(self.inner, fresh=True, search_until=until)
+        return WAVES
 
+    @property
     def _particles(self) -> int:
         return max(tuning.PARTICLES, particles_for(self.explorer.problem), 8 * self.settings.chains)
 
     def _frozen(self, target: Target, population: Population) -> str:
-        evidence = log_evidence(target, population, self.rng)
-        self.inner = replace(self.inner, proposal=Proposal(population, *evidence), tuned_at=self.runs)
+        evidence, error = log_evidence(target, population, self.explorer.rng)
+        self.inner = replace(self.inner, proposal=Proposal(population, evidence, error, self.made))
         return COLLECTION
 
-    def tune_in(self) -> str:
-        explorer = self.explorer
-        if self.inner.sampler == "transport":
-            return self._transport()
-        population = explorer.settle(self._particles())
-        assert explorer.emulated
+    def _tune_in(self) -> str:
+        population, emulated = self.explorer.settle(self._particles), self.explorer.emulated
+        if population is None or emulated is None:
+            return WAVES
+        # These particles were found with more care, and may show what the waves' own did not.
         if (
-            explorer.state.unexplored > 2 * tuning.UNEXPLORED
-            and (phase := self._after_waves()) != TUNE_IN
-            and not self.inner.turn
+            not self.inner.blocks
+            and self.explorer.state.assessment.unexplored > 1 - tuning.EFFICIENT
+            and self._next() == WAVES
         ):
-            return phase
-        return self._frozen(explorer.emulated.target(), population)
+            return WAVES
+        return self._frozen(emulated.target(), population)
+
+    def _relearn(self) -> str:
+        """Fit the emulator to the runs that it foretold badly. If it had left mass out, the draws go."""
+        explorer, proposal, earlier = self.explorer, self.inner.proposal, self.explorer.emulated
+        assert proposal and proposal.lessons and earlier
+        explorer.learn(proposal.lessons.points, proposal.lessons.runs)
+        explorer.refit(self._particles)
+        sample, emulated = explorer.state.sample, explorer.emulated
+        found = (
+            not (sample and emulated)
+            or lacked(earlier, emulated, sample.particles.points, 8 * UNSURE) > tuning.FIND
+        )
+        self.inner = replace(self.inner, proposal=None, fresh=self.inner.fresh or found)
+        return TUNE_IN
+
+    def _climbs_for_transport(self) -> None:
+        """They double for as long as they find optima that hold mass."""
+        explorer, first = self.explorer, self.explorer.state.search
+        if not first.starts:
+            self._climbed(witness.search(explorer, self.starts, learn=False))
+        count = max(8, tuning.TRANSPORT_CLIMBS * 8 // max(explorer.problem.parameters.size, 8))
+        for doubling in range(tuning.TRANSPORT_DOUBLINGS):
+            before = explorer.state.search
+            witness.search(
+                explorer,
+                prior_design(explorer.problem.parameters, explorer.rng, count << doubling),
+                learn=False,
+            )
+            if explorer.state.hopeless or (doubling and not explorer.state.search.gained(before)):
+                break
+        self.inner = replace(self.inner, searched_for=self._arrivals)
 
     def _transport(self) -> str:
-        """The model serves as its own emulator. Climbs go on while they find optima that hold mass."""
-        explorer, size = self.explorer, self.explorer.problem.parameters.size
-        if not explorer.state.search.starts:
-            self._climbed(explorer.search(self.starts, learn=False))
-        first = explorer.state.search
-        count, parameters = tuning.TRANSPORT_CLIMBS, explorer.problem.parameters
-        while count <= 16 * tuning.TRANSPORT_CLIMBS and not explorer.state.hopeless:
-            before = explorer.state.search
-            explorer.search(
-                prior_design(parameters, self.rng, max(8, count * 8 // max(size, 8))), learn=False
-            )
-            if count > tuning.TRANSPORT_CLIMBS and not explorer.state.search.gained(before):
-                break
-            count *= 2
-        search, target = explorer.state.search, true_target(explorer)
-        if explorer.remaining <= 0 or search.points is None or search.roots is None or not len(search.points):
-            raise SpentError
+        """The model serves as its own emulator."""
+        self._climbs_for_transport()
+        explorer, problem, search = self.explorer, self.explorer.problem, self.explorer.state.search
         if explorer.state.hopeless:
             return TUNE_IN
-        optima, wanted = search.mixture(parameters), tuning.arrivals(self.settings.target_ess)
-        self.inner = replace(self.inner, searched_for=wanted, fresh=self.inner.fresh or search.gained(first))
-        noise = Noise(
-            explorer.problem.in_likelihood & ~explorer.problem.modelled,
-            search.points[0],
-            search.roots[0].diagonal(),
+        if explorer.remaining <= 0 or search.points is None or search.roots is None or not len(search.points):
+            raise SpentError
+        optima, target = search.mixture(problem.parameters), true_target(explorer)
+        noise = BestNoise(
+            problem.in_likelihood & ~problem.modelled, search.points[0], search.roots[0].diagonal()
         )
-        count = max(self._particles(), 30 * len(search.points), min(8192, self.settings.target_ess // 16))
-        particles = populate(target, self.rng, count, optima, noise).particles
+        count = max(self._particles, 30 * len(search.points), min(8192, self.settings.target_ess // 16))
+        particles = populate(
+            target, explorer.rng, count, optima, noise, tempered=max(self._particles, 30 * len(search.points))
+        ).particles
+        explorer.give_up(adrift(problem, particles.points))
         explorer.probe(particles.points)
         if explorer.state.hopeless:
             return TUNE_IN
         population = widened(
-            explorer.problem,
-            lambda points: explorer.run(points, learn=False),
+            problem,
+            lambda points: explorer.run(points, False),
             target,
             particles,
             optima,
-            self.rng,
+            explorer.rng,
             tuning.TRANSPORT_SWEEPS,
         )
-        explorer.probe(population.particles.points)
+        explorer.give_up(adrift(problem, population.particles.points))
         return self._frozen(target, population)
-
-    def relearn(self) -> str:
-        """Fit the emulator to the runs that it foretold badly. If it had left mass out, the draws go."""
-        explorer, proposal = self.explorer, self.inner.proposal
-        assert proposal and proposal.lessons
-        explorer.learn(proposal.lessons.points, proposal.lessons.runs)
-        explorer.refit(self._particles())
-        self.inner = replace(
-            self.inner,
-            proposal=None,
-            fresh=self.inner.fresh or explorer.state.news > tuning.NEWS,
-        )
-        return TUNE_IN
-
-    def step(self) -> Adaptation:
-        phases = {
-            DESIGN: self.design,
-            WAVES: self.waves,
-            SEARCH: self.search,
-            TUNE_IN: self.tune_in,
-            COLLECTION: self.relearn,
-        }
-        phase = phases[self.inner.phase]()
-        return replace(self.inner, phase=phase, exploration=self.explorer.state)

@@ -89,7 +89,7 @@ class Folds(NamedTuple):
     second: Mask  # the particles that use the second mixture
 
 
-class Walk:
+class Mover:
     """Particles on one kernel's scale, with all that a move needs to know of them."""
 
     def __init__(

@@ -24,7 +24,7 @@ def stand_in(parameters: Parameters) -> StudentMixture | None:
     return StudentMixture(np.zeros(1), np.zeros((1, parameters.size)), root[None], 3.0)
 
 
-class Noise(NamedTuple):
+class BestNoise(NamedTuple):
     """Where the best fit puts the parameters that only the likelihood reads."""
 
     which: Mask
@@ -33,7 +33,7 @@ class Noise(NamedTuple):
 
 
 def _pinned(
-    target: Target, rng: np.random.Generator, count: int, noise: Noise
+    target: Target, rng: np.random.Generator, count: int, noise: BestNoise
 ) -> tuple[StudentMixture | None, Matrix]:
     """Tempering with the noise held at its best fit; and the fringe.
 
@@ -77,7 +77,7 @@ def populate(
     rng: np.random.Generator,
     count: int,
     optima: StudentMixture | None,
-    noise: Noise | None = None,
+    noise: BestNoise | None = None,
     previous: Tempered | None = None,
     thorough: bool = True,
     tempered: int = 1 << 30,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from covey.methods.population.mixture import MOST_COMPONENTS, StudentMixture, fit_mixture, patched
-from covey.methods.population.moves import Folds, Kernel, Particles, Target, Walk
+from covey.methods.population.moves import Folds, Kernel, Mover, Particles, Target
 from covey.methods.population.scales import MarginalScale
 from covey.methods.population.weights import effective_count, log_mean, normalised, possible, resample
 from covey.problem.arrays import Matrix, Vector, record
@@ -14,7 +14,7 @@ from covey.problem.arrays import Matrix, Vector, record
 KEPT_SHARE = 0.4  # of the effective sample size, from one temperature to the next
 MOST_STAGES = 150
 STAGE_SWEEPS, STAGE_CORRELATION = 4, 0.4  # a stage moves its particles this often, or until this
-MIXED = 0.15  # the correlation below which particles count as new
+MIXED, UNMIXED = 0.15, 0.4  # particles are new once their correlation is under one, and stuck over the other
 MOST_PATCHED = 12  # parameters; with more, a particle's neighbours are not near it
 FRINGE = 0.2  # the power at which tempering shows the posterior's surroundings
 HAMILTONIAN_BELOW = 0.25  # the acceptance of independence moves, under which gradients are worth their cost
@@ -65,15 +65,15 @@ def _fitted(
     )
 
 
-def _crossed(target: Target, particles: Particles, kernel: Kernel, rng: np.random.Generator) -> Walk:
+def _crossed(target: Target, particles: Particles, kernel: Kernel, rng: np.random.Generator) -> Mover:
     second = rng.permutation(len(particles)) % 2 == 0
     first, other = (
         _fitted(target, particles[rows], None, kernel.normal, MOST_COMPONENTS) for rows in (second, ~second)
     )
-    return Walk(target, kernel, particles, Folds((first, other), second))
+    return Mover(target, kernel, particles, Folds((first, other), second))
 
 
-def _tuned(target: Target, walk: Walk, rng: np.random.Generator) -> None:
+def _tuned(target: Target, walk: Mover, rng: np.random.Generator) -> None:
     """One sweep. It turns to Hamiltonian moves where the mixture fits too poorly for the others."""
     walk.sweep(rng, adapt=True)
     kernel = walk.kernel
@@ -136,7 +136,7 @@ def temper(target: Target, rng: np.random.Generator, count: int) -> Tempered:
             mixture=_fitted(tempered, particles, weights, kernels[which].normal, MOST_COMPONENTS // 2),
         )
         particles = particles[resample(rng, weights, count)]
-        walk = Walk(tempered, fitted, particles)
+        walk = Mover(tempered, fitted, particles)
         for _ in range(STAGE_SWEEPS):
             _tuned(tempered, walk, rng)
             if correlation(target, particles, walk.particles) < STAGE_CORRELATION:
@@ -159,7 +159,7 @@ def advance(
 ) -> Particles:
     """Sweep number i uses kernel i modulo their number."""
     for sweep in sweeps:
-        walk = Walk(target, kernels[sweep % len(kernels)], particles)
+        walk = Mover(target, kernels[sweep % len(kernels)], particles)
         walk.sweep(rng)
         particles = walk.particles
     return particles
@@ -179,7 +179,7 @@ def spread(
     kernels, history = _unfitted(), list[Vector]()
     for number in range(1, rounds[1] + 1):
         if extra:
-            walk = Walk(target, Kernel(extra, False), particles)
+            walk = Mover(target, Kernel(extra, False), particles)
             walk.independence(rng)
             particles = walk.particles
         for index, kernel in enumerate(

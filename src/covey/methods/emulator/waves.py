@@ -1,0 +1,113 @@
+"""Learning the emulator in waves, inwards from the prior (history matching; Craig et al. 1997).
+
+Each wave is drawn from the emulated posterior, in which an unexplored region keeps the mass that the
+emulator's uncertainty allows it. The wave tests the emulator before it is learnt from.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from covey.methods.emulator.experts import inputs_of, scatter_of
+from covey.methods.emulator.exploration import Wave
+from covey.methods.emulator.explorer import Explorer
+from covey.methods.emulator.likelihood import UNSURE, EmulatedLikelihood, Forecast
+from covey.methods.emulator.multistart import Optima
+from covey.methods.emulator.search import prior_design
+from covey.methods.emulator.witness import search
+from covey.methods.population.weights import effective_count, possible, resample
+from covey.problem.arrays import Matrix, Vector
+
+MOST_WITHOUT_CLIMBS = 10  # inputs; with more, runs over the prior do not come near the data
+
+
+def wave_size(explorer: Explorer, growth: float = 0.25) -> int:
+    """Waves grow with the runs so far, so that hard problems need few more rounds than easy ones."""
+    return max(8, 2 * explorer.inputs + 2, int(growth * explorer.state.waved))
+
+
+def _design(explorer: Explorer, count: int) -> None:
+    if count > 0:
+        explorer.log_likelihood(prior_design(explorer.problem.parameters, explorer.rng, count))
+        explorer.state = replace(explorer.state, waved=explorer.state.waved + count)
+
+
+def set_out(explorer: Explorer, starts: Matrix, count: int) -> Optima | None:
+    """The first runs: `count` over the prior, less those inherited; after climbs, if they are needed."""
+    problem, optima = explorer.problem, None
+    lost = explorer.inputs > MOST_WITHOUT_CLIMBS and len(explorer.state.training) < 4 * explorer.inputs
+    if problem.runnable and (problem.parameters.endless.any() or lost):
+        optima = search(explorer, starts)
+    if problem.runnable and not explorer.state.hopeless:
+        _design(explorer, count - 3 * explorer.state.inherited // 2)
+    explorer.refit()
+    return optima
+
+
+def _chosen(
+    emulated: EmulatedLikelihood, points: Matrix, random: int, needed: int, rng: np.random.Generator
+) -> Matrix:
+    """Some at random; then more, by the uncertainty and the distance from those chosen (as in k-means++)."""
+    points = rng.permutation(np.unique(points, axis=0))
+    prediction, inputs = emulated(points), inputs_of(emulated.problem, points)
+    inputs = inputs / (inputs.std(axis=0) + 1e-300)
+    need = np.nan_to_num(prediction.variance + np.maximum(prediction.cautious - prediction.plain, 0)).clip(
+        1e-9, 2
+    )
+    chosen, gaps = list[int](), np.full(len(points), 4.0 * inputs.shape[1])
+    while len(chosen) < min(random + needed, len(points)) and (gaps.any() or len(chosen) < random):
+        chosen.append(len(chosen) if len(chosen) < random else int(resample(rng, need * gaps, 1)[0]))
+        gaps = np.minimum(gaps, ((inputs - inputs[chosen[-1]]) ** 2).sum(axis=1))
+    return points[chosen]
+
+
+def _tested(real: Vector, prediction: Forecast, random: int, bar: float, scatter: float, runs: int) -> Wave:
+    """`scatter` is the variance that the model's own noise gives a log likelihood."""
+    ran = np.isfinite(real)
+    errors = np.where(ran, np.nan_to_num(abs(real - prediction.plain), posinf=1e9), 0)
+    # An error counts as far as it could move mass: in full where the posterior is, and less outside it.
+    drop = np.maximum(bar - np.maximum(real, prediction.expected), 0)
+    claimed = 3 * np.sqrt(np.minimum(prediction.variance, UNSURE) + scatter * (1.5 + drop))
+    # Where the emulator is unsure, only a run that fits better than it allowed for is a surprise.
+    counted = np.where(prediction.variance < UNSURE, errors, real - prediction.proposal - 1)
+    return Wave(
+        runs,
+        error=float(np.sqrt(max(np.minimum(errors[:random] ** 2, 100).mean() - scatter, 0))),
+        surprise=float(np.nan_to_num(np.maximum(counted - claimed, 0) / (1 + drop)).max()),
+        wasted=float(np.mean(((real < prediction.proposal - 8) & ran)[:random])),
+        efficiency=effective_count(possible(real - prediction.proposal)[:random]) / random,
+    )
+
+
+def wave(explorer: Explorer, count: int) -> None:
+    """A quarter are random draws, a quarter lie around the posterior, and the rest are where most needed."""
+    state, emulated, count = explorer.state, explorer.emulated, int(min(count, explorer.remaining))
+    if emulated is None or state.sample is None or state.emulator is None:
+        _design(explorer, count)
+        return
+    random, around = max(1, count // 4), count // 4 if len(state.sample.fringe) else 0
+    points = _chosen(emulated, state.sample.particles.points, random, count - random - around, explorer.rng)
+    random = min(random, len(points))
+    if around:
+        points = np.vstack([points, _chosen(emulated, state.sample.fringe, 0, around, explorer.rng)])
+    scatter = (
+        scatter_of(explorer.problem, state.training, state.emulator.whitening) * explorer.problem.observations
+    )
+    test = _tested(
+        explorer.log_likelihood(points),
+        emulated(points),
+        random,
+        state.assessment.bar,
+        scatter,
+        len(state.training),
+    )
+    explorer.state = replace(explorer.state, waves=(*state.waves, test), waved=state.waved + len(points))
+
+
+def adjust_discount(explorer: Explorer) -> None:
+    """Keep the share of the proposal that goes to places which prove empty near a quarter."""
+    wasted, discount = explorer.state.waves[-1].wasted, explorer.state.discount
+    if wasted > 0.4 or wasted < 0.1:
+        explorer.state = replace(
+            explorer.state, discount=min(1.5 * discount + 0.5, 3) if wasted > 0.4 else 0.7 * discount
+        )
