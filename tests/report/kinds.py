@@ -131,6 +131,7 @@ def members(shift=0.0, methods=("prior", "vbayes")):
 
 JOBS = {
     "members": members,
+    "emulator": lambda: job(methods=["emulator"], experiments={"main": experiment(vectorized=False)}),
     "prior alone": lambda: job(dict.fromkeys("abc", NORMAL), ["prior"], prior={"runs": 32}),
     "long names": _long_names,
     "two": lambda: job(methods=["vbayes", "sqp", "mcmc"]),

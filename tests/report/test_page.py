@@ -26,6 +26,7 @@ FIGURES = {
     "stuck": USUAL,
     "members": USUAL - OF_CHAINS | {"holdout", "sensitivity"},
     "prior alone": {"sensitivity"},
+    "emulator": USUAL - OF_CHAINS | {"emulator"},
     "starting": set(),
     "warming up": OF_CHAINS,
     "one draw": USUAL - {"informed", "fits"},
@@ -52,6 +53,7 @@ def test_every_kind_of_result_has_a_page_and_a_summary(kind):
     assert {attributes["id"] for tag, attributes in parsed.tags if tag == "figure"} == FIGURES[kind]
     assert not re.search(r"\b(nan|None)\b", parsed.text + result.details())
     assert ("Not finished" in parsed.text) == (kind in kinds.UNFINISHED)
+    assert ("`covey run` continues it" in parsed.text) == (kind in kinds.UNFINISHED)
     assert ("No: not to be trusted" in parsed.text) == (result.status == "untrusted")
     assert (json.loads(json.dumps(result.to_dict(), allow_nan=False))["fit"] is None) == (
         kind in (*kinds.UNFINISHED, "prior alone")

@@ -53,9 +53,18 @@ def test_a_model_that_cannot_reach_the_data_is_told_so():
     assert "Can the model reach the data? Not in the prior's runs." in str(quietly(far))
 
 
-@pytest.mark.parametrize("method", ["vbayes"])
+@pytest.mark.parametrize("method", ["vbayes", "emulator", "mcmc"])
 def test_the_evidence_is_that_of_the_closed_form(method):
     x, y = kinds.line_data().values()
     exact = multivariate_normal(1 + x, 1 + np.outer(x, x) + 0.01 * np.eye(len(x))).logpdf(y)
     stated = re.search(r"Log evidence, by .*: (\S+), with", quietly(job(methods=[method])).details())
     assert float(stated[1]) == pytest.approx(exact, abs=0.2)
+
+
+def test_an_emulators_answer_is_called_approximate_and_comes_with_its_check():
+    result = kinds.result("emulator")
+    assert "Yes, approximately." in str(result)
+    assert "Estimates, from the emulator's approximate draws" in str(result)
+    assert not re.search("MCMC|R-hat", result.details())
+    errors = result.figure("emulator").axes[0].lines[0].get_ydata()
+    assert len(errors) >= 2 and list(errors) == result.to_dict()["emulator"]["wave_error"]

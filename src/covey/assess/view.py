@@ -15,7 +15,7 @@ from covey.problem.likelihoods import Term
 from covey.problem.posterior import Problem
 from covey.problem.seams import stream
 
-METHODS = {name: method.title for name, method in registry.METHODS.items()}
+METHODS = {name: method.title.removeprefix("the ") for name, method in registry.METHODS.items()}
 LINEARISED_DRAWS = 400
 LEAST_INSIDE = 0.002  # the share of a Gaussian that must lie inside the bounds to draw from it
 

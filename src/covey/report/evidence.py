@@ -4,7 +4,8 @@ from math import hypot, isfinite, log, nan, pi
 
 import numpy as np
 
-from covey.assess.view import METHODS, PosteriorView
+from covey.assess.view import PosteriorView
+from covey.methods.registry import METHODS
 from covey.problem.matrices import definite
 from covey.problem.seams import stream
 from covey.report.data import ResultData
@@ -46,5 +47,5 @@ def evidence_line(result: ResultData) -> str:
     value, error, method = log_evidence(result, result.view)
     if not isfinite(value):
         return ""
-    how = "Laplace's approximation" if method in result.gaussians else METHODS[method]
+    how = "Laplace's approximation" if method in result.gaussians else METHODS[method].title
     return f"Log evidence, by {how}: {value:.2f}, with a standard error of {number(error, digits=2)}."

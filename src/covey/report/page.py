@@ -42,6 +42,7 @@ def _opening(result: ResultData) -> dict[str, Any]:
         "title": result.study.title or result.study.provenance.get("job_name", "Result"),
         "answers": list(answers(result)),
         "estimates": tables.estimate_tables(result),
+        "status": progress.status_line(result) * (progress.phase(result) != "done"),
         "steps": list(next_steps(result)),
     }
 

@@ -72,10 +72,10 @@ class Plate:
 
 
 def available(result: ResultData) -> list[str]:
-    spread = bool(result.gaussians or result.statistics)
+    spread, samples = bool(result.gaussians or result.statistics), result.checkpoint.samples
     has = {
         POSTERIOR: result.view is not None,
-        CHAINS: result.checkpoint.mcmc is not None,
+        CHAINS: bool(result.checkpoint.mcmc and (samples.warmed or samples.count)),
         HELD_OUT: bool(result.view and result.holdout),
         ENSEMBLE: bool(ensemble_arrays(result)),
         ROUNDS: bool(waves(result)),

@@ -64,6 +64,7 @@ def traces(result: ResultData, chosen: Sequence[int]) -> Figure:
         if kept.sum() > 20 and (reach := 0.3 * np.ptp(chains[:, kept])):
             axes.set_ylim(chains[:, kept].min() - reach, chains[:, kept].max() + reach)
         axes.set(title=names[index], xlabel="step", xlim=(0, max(steps[-1], 1)))
+        axes.locator_params("x", integer=True)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 
