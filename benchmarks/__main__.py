@@ -8,6 +8,7 @@ NAMES = (
     "samplers",
     "peers",
     "gaussians",
+    "discrepancy",
     "metropolis_step",
     "checkpoints",
     "store",

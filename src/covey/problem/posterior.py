@@ -1,7 +1,7 @@
 """The log posterior, as a function of a point and the model outputs there."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import inf
 
@@ -94,12 +94,17 @@ class Problem:
             parts = [term.deviances(points, outputs[..., term.span]) for term in self.terms]
         return np.concatenate(parts, axis=-1)
 
-    def spread(self, point: Vector, outputs: Vector) -> Vector:
-        """Each observation's noise sd, on the linked scale."""
+    def _linked(self, sds: Iterable[Vector]) -> Vector:
         units = [t.observed if t.log_scale and not t.logs_outputs else 1.0 for t in self.terms]
-        return np.concatenate(
-            [t.spread(point, outputs[t.span]) * u for t, u in zip(self.terms, units, strict=True)]
-        )
+        return np.concatenate([sd * unit for sd, unit in zip(sds, units, strict=True)])
+
+    def spread(self, point: Vector, outputs: Vector) -> Vector:
+        """Each observation's whole sd, on the linked scale."""
+        return self._linked(term.spread(point, outputs[term.span]) for term in self.terms)
+
+    def resolution(self, point: Vector, outputs: Vector) -> Vector:
+        """What an error in each output alone is judged by. Under a discrepancy it is far below `spread`."""
+        return self._linked(term.resolution(point, outputs[term.span]) for term in self.terms)
 
     def on_subspace(self, centre: Vector, basis: Matrix) -> Subspace:
         """The log likelihood of the linked outputs `centre + coefficients @ basis`."""

@@ -119,6 +119,9 @@ class ByMember(Term):
         kept = [(part, np.flatnonzero(np.isin(at, chosen))) for part, at in self.pieces]
         return replace(super().take(chosen), parts=tuple(part.take(own) for part, own in kept if len(own)))
 
+    def resolution(self, points: Array, outputs: Array) -> Array:
+        return self._join("resolution", points, outputs)
+
     def pull(self, points: Array, outputs: Array) -> Array:
         return self._join("pull", points, outputs)
 

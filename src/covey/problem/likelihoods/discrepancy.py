@@ -149,10 +149,9 @@ class Discrepancy(Term):
     def noise_sd(self, points: Array, outputs: Array) -> Array:
         return self.sd * self._level(points)
 
-    def weights(self, point: Vector, outputs: Vector) -> Vector:
-        """By each observation's sd given those before it: rounding in the outputs is not smooth."""
-        sd = self._apply(lambda factor, _: factor.sd, point, outputs)
-        return self._by_outputs(point, outputs, 1 / sd)
+    def resolution(self, points: Array, outputs: Array) -> Array:
+        """Each observation's sd, given those before it along its member."""
+        return self._apply(lambda factor, _: factor.sd, points, outputs)
 
     def simulate(self, points: Array, outputs: Array, rng: np.random.Generator) -> Array:
         errors = self._apply(lambda factor, z: factor.colour(z), points, rng.standard_normal(outputs.shape))

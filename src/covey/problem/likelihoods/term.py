@@ -213,9 +213,13 @@ class Term(ABC):
         """What a residual tells about a reading, as a share of what a normal one would."""
         return 1.0
 
+    def resolution(self, points: Array, outputs: Array) -> Array:
+        """What an error in one reading alone is judged by. Under a discrepancy it is far below `spread`."""
+        return self.spread(points, outputs)
+
     def weights(self, point: Vector, outputs: Vector) -> Vector:
         """What turns a small change in each output into sds of its observation."""
-        return self._by_outputs(point, outputs, 1 / self.spread(point, outputs))
+        return self._by_outputs(point, outputs, 1 / self.resolution(point, outputs))
 
     def _by_centre(self, points: Array, outputs: Array, by_reading: Array) -> Array:
         return by_reading / self.centre(points, outputs) if self.log_scale else by_reading
