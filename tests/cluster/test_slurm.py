@@ -55,6 +55,8 @@ def test_a_job_on_two_nodes_is_warned_requeued_and_continued(slurm, folder):
     ids=["array", "starter"],
 )
 def test_a_job_that_is_stuck_in_native_code_is_requeued_too(slurm, folder, script, output):
+    with (folder / "job.toml").open("a") as keys:
+        keys.write('sampler = "metropolis"')  # with which each rank makes runs of its own
     (folder / "hold").touch()
     (folder / "native").touch()
     job = slurm.submit("--ntasks=2", "--signal=USR1@1", *script)

@@ -48,8 +48,7 @@ def runs_in(folder):
     ("sampler", "warm_up"),
     [
         ("metropolis", [("burn-in", 100), ("tune-in", 100), ("delay", 20)]),
-        ("transport", [("starting", 30), ("scouting", 15), ("tune-in", 30)]),
-        ("surrogate", [("starting", 30), ("scouting", 15), ("tune-in", 30)]),
+        ("auto", [("starting", 8), ("waves", 5), ("search", 15)]),
     ],
 )
 def test_kills_on_changing_ranks_change_no_draw(tmp_path, sampler, warm_up):
