@@ -68,6 +68,14 @@ def test_an_outage_at_any_phase_leaves_no_mark(edge, nan):
         assert model.calls >= clean.calls + length
 
 
+@pytest.mark.parametrize("methods", [["prior", "emulator"], ["mcmc"]])
+def test_an_outage_in_every_phase_of_the_other_methods_leaves_no_mark(methods):
+    keys, clean = {"methods": methods, "prior": {"runs": 16}, "mcmc": {"target_ess": 100}}, Simulator()
+    expected = covey.run(job_of(clean, **keys))
+    model = Simulator({call for call in range(5, 10**4) if call % 17 < 4})
+    assert all_of(covey.run(job_of(model, **keys))) == all_of(expected) and model.calls > 1.3 * clean.calls
+
+
 def test_an_outage_of_a_vectorized_model_leaves_no_mark():
     expected = covey.run(job_of(Simulator(), vectorized=True))
     found = covey.run(job_of(Simulator(range(60, 90)), vectorized=True))
