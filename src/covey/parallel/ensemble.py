@@ -124,6 +124,7 @@ class RankEnsemble:
         return index % self.size == self._world.rank
 
     def _store(self) -> None:
+        self.edits.check()  # also when an edit has made every run fail
         if blocks := self.recorder.take():
             if self._world.rank:
                 self._world.post.send(0, "runs", blocks)

@@ -21,11 +21,8 @@ def files_run_from(simulators: Sequence[Simulator]) -> Iterator[Path]:
         for source in program.files.values():
             yield from (path for path in (source, *source.rglob("*")) if "__pycache__" not in path.parts)
         for first, *words in ([word.render({}) for word in step if not word.slots] for step in program.steps):
-            if (
-                found := first
-                if "/" in first
-                else find_executable(first, {**os.environ, **program.environment})
-            ):
+            variables = {**os.environ, **program.environment}
+            if found := first if "/" in first else find_executable(first, variables):
                 yield from [Path(found)] * os.path.isabs(found)
             yield from (Path(w) for w in words if os.path.isabs(w) and SCRIPT.fullmatch(os.path.basename(w)))
 

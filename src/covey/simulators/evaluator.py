@@ -98,7 +98,11 @@ class TaskEvaluator:
 
     def one(self, point: Vector) -> Vector | None:
         tally = self.tally
-        if not self._direct or sum(tally.counts) >= tally.allowed or self._known.may_have(point):
+        if (
+            not self._direct
+            or sum(tally.counts) + tally.check.probes >= tally.allowed
+            or self._known.may_have(point)
+        ):
             runs = self.singly(point[None])
             return runs.outputs[0] if runs.ok[0] else None
         parts = []

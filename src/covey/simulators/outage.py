@@ -1,8 +1,9 @@
 """Telling a point at which a model fails from a time at which it fails everywhere.
 
 A failure is believed once a point that is known to be good has run, and the failed point has then failed
-again. That is tried for each new kind of failure, and for a streak that is too long to be chance. If either
-goes otherwise there was an outage: it is waited out, and what it spoilt is run again and recorded nowhere.
+again. That is tried for a streak that is too long to be chance, and for each new kind of failure, which
+must also be followed by the good point. Anything else shows an outage: it is waited out, and what it spoilt
+is run again and recorded nowhere.
 
 Which failures are tried depends only on the final outcomes, so the count of probes is the same on any ranks,
 after a kill, and with or without an outage.
@@ -109,28 +110,23 @@ class FailureCheck:
         while True:
             suspects, streaks = self._suspects(calls, results, longest)
             simulators = sorted({calls[i][0] for i in suspects})
-            cost = bool(suspects) + sum(len(calls[i][1]) for i in suspects)
+            known = {*self._before.believed, *self.believed}
+            novel = any(kind_of(calls[i][0], results[i]) not in known for i in suspects)
+            cost = bool(suspects) + novel + sum(len(calls[i][1]) for i in suspects)
             if cost > spare or not all(self._good(simulator) for simulator in simulators):
                 return results  # and, being in doubt, they are not stored
             if not (untried := [i for i in suspects if i not in repeated and results[i].seconds is not None]):
                 break
-            probed, outage = self._probe(backend, sorted({calls[i][0] for i in untried}))
-            if not outage:
-                for i, again in zip(untried, backend.run([calls[i] for i in untried]), strict=True):
-                    outage |= bool(again.failed.sum() < results[i].failed.sum())
-                    if kind_of(calls[i][0], again) == kind_of(calls[i][0], results[i]):
-                        discard(again.message)
-                        repeated.add(i)
-                        continue
-                    discard(results[i].message)
-                    results[i], changes[i] = again, changes[i] + 1
-                    repeated |= {i} if changes[i] > CHANGES else set()
+            simulators = sorted({calls[i][0] for i in untried})
+            probed, outage = self._probe(backend, simulators)
+            outage = outage or self._repeat(backend, calls, results, untried, repeated, changes)
+            if novel and not outage and repeated.issuperset(untried):  # unless another outage has just begun
+                probed, outage = self._probe(backend, simulators)
             if outage:
+                repeated -= set(untried)
                 self._run_again(backend, calls, results, repeated)
-                self.probes, spare = (
-                    self.probes + (probed and self._capped),
-                    spare - (probed and self._capped),
-                )
+                self.probes += probed and self._capped
+                spare -= probed and self._capped
         self.probes, self.streaks = self.probes + cost, streaks
         for call, runs in zip(calls, results, strict=True):
             if in_doubt(runs):
@@ -138,6 +134,28 @@ class FailureCheck:
                 if runs.seconds is not None:
                     backend.keep(call, runs)
         return results
+
+    @staticmethod
+    def _repeat(
+        backend: Backend,
+        calls: Sequence[Call],
+        results: list[Runs],
+        untried: list[int],
+        repeated: set[int],
+        changes: list[int],
+    ) -> bool:
+        """Note which of these fail just as they did, and return whether any now does better."""
+        better = False
+        for i, again in zip(untried, backend.run([calls[i] for i in untried]), strict=True):
+            better |= bool(again.failed.sum() < results[i].failed.sum())
+            if kind_of(calls[i][0], again) == kind_of(calls[i][0], results[i]):
+                discard(again.message)
+                repeated.add(i)
+            else:
+                discard(results[i].message)
+                results[i], changes[i] = again, changes[i] + 1
+                repeated |= {i} if changes[i] > CHANGES else set()
+        return better
 
     def _suspects(
         self, calls: Sequence[Call], results: list[Runs], longest: int
