@@ -6,15 +6,17 @@ linear scales or on logarithmic ones, whichever predicts those runs better.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.optimize import lsq_linear
 
 from covey.methods.emulator.partition import Partition, best_cut, whole
 from covey.methods.emulator.process import GaussianProcess, closeness, fit_process
 from covey.methods.emulator.training import TrainingSet
 from covey.methods.emulator.warping import Warp, unwarped
 from covey.methods.emulator.whitening import Whitening, best_of, whitening_at
-from covey.problem.arrays import Indices, Matrix, Vector, record
+from covey.problem.arrays import Array, Indices, Matrix, Vector, record
 from covey.problem.posterior import Problem
 
 TOLERANCE = 0.01  # noise sds, within which outputs need not be matched
@@ -37,17 +39,30 @@ class Expert:
     def logarithmic(self) -> bool:
         return bool(self.inputs.chosen.any() or self.outputs.chosen.any())
 
+    def slopes(self, inputs: Matrix) -> tuple[Matrix, Array]:
+        """The components, and their derivatives by the inputs: (point, input, component)."""
+        linear, size = self.process.linearised(self.inputs.forward(inputs)), len(self.basis)
+        each = [linear.pull_back(np.broadcast_to(axis, (len(inputs), size))) for axis in np.eye(size)]
+        return linear.mean, np.stack(each, axis=-1) * self.inputs.slope(inputs)[..., None]
+
+    @cached_property
+    def shrinkage(self) -> Vector:
+        """By which its typical uncertainty near the data scales each component."""
+        close = self.process.nugget <= np.quantile(self.process.nugget, 0.25)
+        return np.asarray((1 + np.median(self.process.held_out_variance[close], axis=0)) ** -0.5)
+
 
 @record
 class Emulator:
     whitening: Whitening
     partition: Partition
     experts: tuple[Expert, ...]
+    reachable: Vector  # the whitened outputs nearest to the data that the model seems able to give
 
 
 def capacity(inputs: int) -> int:
     """The runs of one process: enough for a quadratic several times over."""
-    return int(np.clip(2.5 * (inputs + 1) * (inputs + 2), 110, 2000))
+    return int(np.clip(min(7.5 * inputs**2, 150 + 2.5 * (inputs + 1) * (inputs + 2)), 110, 2000))
 
 
 def inputs_of(problem: Problem, points: Matrix) -> Matrix:
@@ -64,7 +79,7 @@ def scatter_of(problem: Problem, training: TrainingSet, whitening: Whitening) ->
         return 0.0
     outputs = training.outputs(problem, whitening.origin + whitening.best @ whitening.backward)
     linked = problem.link(outputs + scatter) - problem.link(outputs)
-    return float(np.nanmean((linked / problem.spread(whitening.point, outputs)) ** 2))
+    return float(np.nanmean((linked / problem.resolution(whitening.point, outputs)) ** 2))
 
 
 def _warps(problem: Problem, training: TrainingSet, whitening: Whitening) -> list[tuple[Warp, Warp]]:
@@ -157,6 +172,25 @@ class _Lesson:
         return replace(expert, stale=stale if stale < STALE else 0.0, unchallenged=unchallenged)
 
 
+def _reachable(problem: Problem, whitening: Whitening, expert: Expert) -> Vector:
+    """A bounded Gauss-Newton step from the best run.
+
+    An imperfect model never matches the data, and an unexplored region must not be credited with doing so.
+    """
+    here = inputs_of(problem, whitening.point[None])
+    best, slopes = expert.basis @ whitening.best, expert.slopes(here)[1][0]
+    bounds = inputs_of(problem, np.array([problem.parameters.lower, problem.parameters.upper])) - here
+    if problem.modelled.any():
+        system, wanted = np.vstack([slopes.T, np.eye(len(slopes))]), np.append(-best, np.zeros(len(slopes)))
+        reached = best + lsq_linear(system, wanted, tuple(bounds), "bvls").x @ slopes
+    else:
+        reached = best
+    if not problem.runnable:  # no run will ever tell the emulator's errors from the model's
+        whole = len(best) == problem.observations  # or else the last component holds the noise itself
+        reached = reached * np.append(expert.shrinkage[:-1], expert.shrinkage[-1] if whole else 1)
+    return np.asarray(whitening.best + (reached - best) @ expert.basis)
+
+
 def fit_emulator(problem: Problem, training: TrainingSet, old: Emulator | None) -> Emulator:
     """Only cells with new runs are fitted again, unless a much better run has moved the whitening."""
     row, point, sd, height = best_of(problem, training, old.whitening if old else None)
@@ -205,4 +239,5 @@ def fit_emulator(problem: Problem, training: TrainingSet, old: Emulator | None) 
         else:
             scaled = earlier.inputs.forward(inputs) @ earlier.process.metric if earlier else inputs
             fitted.append(lesson.expert(_nearest(scaled, own, most), earlier))
-    return Emulator(whitening, partition, tuple(fitted))
+    home = fitted[partition.cells(inputs_of(problem, whitening.point[None]))[0]]
+    return Emulator(whitening, partition, tuple(fitted), _reachable(problem, whitening, home))

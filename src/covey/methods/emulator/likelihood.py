@@ -26,7 +26,7 @@ POINTS_AT_ONCE = 750
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Emulation:
     """Log likelihoods at some points."""
 
     plain: Vector  # of the emulator's mean
@@ -58,19 +58,19 @@ class EmulatedLikelihood:
         self._roughness = np.array([expert.process.roughness for expert in emulator.experts])
         self._bests = np.zeros((len(self._bases), max(map(len, self._bases))))
         for best, expert in zip(self._bests, emulator.experts, strict=True):
-            best[: len(expert.basis)] = expert.basis @ self._whitening.best
+            best[: len(expert.basis)] = expert.basis @ emulator.reachable
+        self._reachable = self._whitening.origin + emulator.reachable @ self._whitening.backward
+        # How far that lies outside each expert's components.
+        self._beyond = np.maximum(emulator.reachable @ emulator.reachable - (self._bests**2).sum(axis=1), 0)
 
     def target(self) -> Target:
         """The proposal: the posterior under a mixture of the expected and the cautious likelihood."""
         gradient = self.gradient if self._size >= FEWEST_FOR_GRADIENTS else None
-        return Target(self.problem.parameters, lambda points: self(points, plain=False).proposal, gradient)
+        return Target(self.problem.parameters, lambda points: self(points).proposal, gradient)
 
     @cached_property
     def _subspace(self) -> Subspace:
-        """The likelihood of the training set's coefficients."""
-        return self.problem.on_subspace(
-            self.problem.target, self._training.expand(np.eye(len(self._whitening.best)))
-        )
+        return self._training.likelihood(self.problem)
 
     def _by_cell(self, inputs: Matrix) -> Iterator[tuple[int, Expert, Indices]]:
         cells = self._emulator.partition.cells(inputs)
@@ -103,69 +103,49 @@ class EmulatedLikelihood:
             logs[region.holds(inputs)] = np.log((good + 1) / (region.runs + 2)) * (1 if good else 2)
         return logs
 
-    def _logs(self, points: Matrix, inputs: Matrix, plain: bool) -> Matrix:
-        """The fields of a Forecast, as rows."""
-        parts, (count, size) = list(self._by_cell(inputs)), (len(points), self._bests.shape[1])
+    def _logs(self, points: Matrix, inputs: Matrix) -> Matrix:
+        """The fields of an Emulation, as rows."""
+        count, size = len(points), self._bests.shape[1]
         mean, variance, cells = np.zeros((count, size)), np.zeros((count, size)), np.empty(count, np.intp)
-        for cell, expert, rows in parts:
-            cells[rows], own = cell, slice(len(expert.basis))
-            mean[rows, own], variance[rows, own] = expert.process.predict(expert.inputs.forward(inputs[rows]))
-        best, components, noise = (
-            self._bests[cells],
-            self._components[cells],
-            self._whitening.variance(points),
-        )
+        coefficients = np.tile(self._reachable, (2 * count, 1))
+        for cell, expert, rows in self._by_cell(inputs):
+            own, found = slice(len(expert.basis)), expert.process.predict(expert.inputs.forward(inputs[rows]))
+            cells[rows], (mean[rows, own], variance[rows, own]) = cell, found
+            coefficients[rows] = self._coefficients(cell, found[0])
+        plain, top = self._subspace(np.vstack([points, points]), coefficients).reshape(2, count)
+        squares, noise = (mean - self._bests[cells]) ** 2, self._whitening.variance(points)
+        distance, beyond = squares.sum(axis=1), self._beyond[cells] + 1e-12
         if self.problem.scatter is None:  # away from the data, what a fit calls noise may hide a match
-            squares = np.einsum("ij,ij->i", mean - best, mean - best)[:, None]
-            squares = np.maximum(squares - 4 * self._size - 12, 0)
-            constant, linear, quadratic = self._roughness[cells].T[..., None]
-            rough = squares * (constant / (squares + 25) + linear + quadratic * squares)
-            variance += rough * (np.arange(size) < components[:, None])
+            remote, (constant, linear, quadratic) = (
+                np.maximum(distance - 4 * self._size - 12, 0),
+                self._roughness[cells].T,
+            )
+            rough = remote * (constant / (remote + 25) + linear + quadratic * remote)
+            variance += rough[:, None] * (np.arange(size) < self._components[cells, None])
         variance /= noise
-        # An error as large as the variance allows, towards the data, is paid for by a lower density.
-        sd, wider = np.sqrt(1 + variance), np.sqrt(1 + CAUTION * variance)
-        shrunk = np.array([mean] * plain + [mean / sd, best + (mean - best) / wider])
-        coefficients, results = (
-            np.empty((len(shrunk), count, len(self._whitening.best))),
-            np.zeros((4, count)),
-        )
-        for cell, _, rows in parts:
-            coefficients[:, rows] = self._coefficients(cell, shrunk[:, rows])
-        logs = self._subspace(
-            np.vstack([points] * len(shrunk)), coefficients.reshape(-1, coefficients.shape[2])
-        )
-        results[3 - len(shrunk) : 3], widths = logs.reshape(-1, count), np.log(sd)
-        # The last component stands for all the directions that the others leave out.
-        doubt = widths.sum(axis=1)
-        results[1] -= (
-            doubt + (self.problem.observations - components) * widths[np.arange(count), components - 1]
-        )
+        # For normal noise, the variance shrinks each component's misfit, and lowers the density's peak.
+        # Only the misfit beyond the best that is reachable is shrunk, so that doubt cannot outdo the model.
+        wide, wider, drop = 1 + variance, 1 + CAUTION * variance, (top - plain) / (distance + beyond)
+        doubt = np.log(wide).sum(axis=1) / 2
+        discount = self._discount * np.maximum(doubt - self._size / 2, 0)
+        expected = top - drop * ((squares / wide).sum(axis=1) + beyond) - doubt - discount
         # The model's outputs form a sheet, which needs luck in only as many directions as it has inputs.
-        results[2] -= np.log(wider[:, : self._size]).sum(axis=1)
-        results[2] += HIDDEN * np.clip(doubt / max(self._size, 1) - 1, 0, 1)
-        results[1:3] -= self._discount * np.maximum(doubt - self._size / 2, 0)
-        if plain:
-            results[3] = (variance * (mean**2 / noise + variance / 2)).sum(axis=1)
-        return results
+        luck = np.log(wider[:, : self._size]).sum(axis=1) / 2 - HIDDEN * np.clip(
+            doubt / max(self._size, 1) - 1, 0, 1
+        )
+        cautious = top - drop * ((squares / wider).sum(axis=1) + beyond) - luck - discount
+        return np.array(
+            [plain, expected, cautious, (variance * (mean**2 / noise + variance / 2)).sum(axis=1)]
+        )
 
-    def __call__(self, points: Matrix, plain: bool = True) -> Forecast:
-        """Without `plain`, that likelihood and the variance are left out."""
+    def __call__(self, points: Matrix) -> Emulation:
         inputs, pieces = inputs_of(self.problem, points), ceil(len(points) / POINTS_AT_ONCE)
         parts = (
             zip(np.array_split(points, pieces), np.array_split(inputs, pieces), strict=True) if pieces else ()
         )
-        results = np.hstack([np.zeros((4, 0)), *(self._logs(*part, plain) for part in parts)])
+        results = np.hstack([np.zeros((4, 0)), *(self._logs(*part) for part in parts)])
         logs = possible(results[:3] + self.log_success(inputs))
-        return Forecast(logs[0], logs[1], logs[2], np.nan_to_num(results[3], nan=np.inf))
-
-    def _typical_shrinkage(self, expert: Expert) -> Vector:
-        process = expert.process
-        close = process.nugget <= np.quantile(process.nugget, 0.25)
-        return np.asarray((1 + np.median(process.held_out_variance[close], axis=0)) ** -0.5)
-
-    @cached_property
-    def _shrinkages(self) -> list[Vector]:
-        return [self._typical_shrinkage(expert) for expert in self._emulator.experts]
+        return Emulation(logs[0], logs[1], logs[2], np.nan_to_num(results[3], nan=np.inf))
 
     def gradient(self, points: Matrix) -> Matrix:
         """Of the expected log likelihood by the marginal values, if the variance were its typical one."""
@@ -175,9 +155,13 @@ class EmulatedLikelihood:
         for cell, expert, rows in self._by_cell(inputs):
             linear, shrinkage = (
                 expert.process.linearised(expert.inputs.forward(inputs[rows])),
-                self._shrinkages[cell],
+                expert.shrinkage,
             )
-            here, coefficients = points[rows], self._coefficients(cell, linear.mean * shrinkage)
+            best = self._bests[cell, : len(shrinkage)]
+            here, coefficients = (
+                points[rows],
+                self._coefficients(cell, best + (linear.mean - best) * shrinkage),
+            )
             pulls = self._subspace.gradient(here, coefficients) / expert.outputs.slope(coefficients)
             by_inputs = linear.pull_back(pulls @ self._bases[cell].T * shrinkage)
             gradient[rows[:, None], modelled] = by_inputs * expert.inputs.slope(inputs[rows])
@@ -204,10 +188,8 @@ class EmulatedLikelihood:
         inputs = inputs_of(self.problem, points)
         slopes = np.empty((*inputs.shape, len(self._whitening.best)))
         for cell, expert, rows in self._by_cell(inputs):
-            linear, size = expert.process.linearised(expert.inputs.forward(inputs[rows])), len(expert.basis)
-            each = [linear.pull_back(np.broadcast_to(axis, (len(rows), size))) for axis in np.eye(size)]
-            warped = (
-                np.stack(each, axis=-1) @ self._bases[cell] * expert.inputs.slope(inputs[rows])[..., None]
+            mean, own = expert.slopes(inputs[rows])
+            slopes[rows] = (
+                own @ self._bases[cell] / expert.outputs.slope(self._coefficients(cell, mean))[:, None]
             )
-            slopes[rows] = warped / expert.outputs.slope(self._coefficients(cell, linear.mean))[:, None]
         return self._training.expand(slopes)

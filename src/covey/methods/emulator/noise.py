@@ -7,16 +7,18 @@ import numpy as np
 from covey.problem.arrays import Indices, Matrix, Vector
 
 TRIALS = np.array([0.0, -1.0, 1.0, -3.0, 3.0])
+PATTERN = np.array([0.0, 0.7, 2.0, 6.0])
 
 
 def coordinate_search(
     cost: Callable[[Matrix], Vector], z: Matrix, steps: Matrix, coordinates: Indices, sweeps: int
 ) -> tuple[Matrix, Matrix]:
-    """Lower a cost from many points at once, one coordinate at a time. Returns them, and their step lengths.
+    """Lower a cost from many points at once, by Hooke and Jeeves's search. Returns them, and their steps.
 
     `cost` takes (trial, point, coordinate).
     """
     z, steps = z.copy(), steps.copy()
+    past = [z.copy()]
     for index in np.tile(coordinates, sweeps):
         trials = np.repeat(z[None], len(TRIALS), axis=0)
         trials[..., index] += TRIALS[:, None] * steps[:, index]
@@ -27,4 +29,8 @@ def coordinate_search(
         # A step settles at about one sd.
         settled = np.clip(np.nan_to_num(bend, nan=np.inf) ** -0.5, 0.2, 1)
         steps[:, index] *= np.where(best > 2, 2.5, np.where(best > 0, 1, np.nan_to_num(settled, nan=1)))
+        if index == coordinates[-1] and len(coordinates) > 1:  # a pattern move, along any ridge among them
+            trials = z + PATTERN[:, None, None] * (z - past[-2:][0])
+            z = trials[cost(trials).argmin(axis=0), np.arange(len(z))]
+            past.append(z.copy())
     return z, steps

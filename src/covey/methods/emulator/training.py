@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covey.problem.arrays import Array, Mask, Matrix, Vector, record
+from covey.problem.likelihoods.restricted import Subspace
 from covey.problem.posterior import Problem
 from covey.problem.seams import Runs, Status
 
@@ -37,6 +38,10 @@ class TrainingSet:
 
     def outputs(self, problem: Problem, coefficients: Array) -> Array:
         return problem.unlink(problem.target + self.expand(coefficients))
+
+    def likelihood(self, problem: Problem) -> Subspace:
+        """Of any coefficients."""
+        return problem.on_subspace(problem.target, self.expand(np.eye(self.coefficients.shape[1])))
 
 
 def empty_set(problem: Problem) -> TrainingSet:

@@ -11,7 +11,7 @@ import numpy as np
 from covey.methods.emulator.experts import inputs_of, scatter_of
 from covey.methods.emulator.exploration import Wave
 from covey.methods.emulator.explorer import Explorer
-from covey.methods.emulator.likelihood import UNSURE, EmulatedLikelihood, Forecast
+from covey.methods.emulator.likelihood import UNSURE, EmulatedLikelihood, Emulation
 from covey.methods.emulator.multistart import Optima
 from covey.methods.emulator.search import prior_design
 from covey.methods.emulator.witness import search
@@ -61,7 +61,7 @@ def _chosen(
     return points[chosen]
 
 
-def _tested(real: Vector, prediction: Forecast, random: int, bar: float, scatter: float, runs: int) -> Wave:
+def _tested(real: Vector, prediction: Emulation, random: int, bar: float, scatter: float, runs: int) -> Wave:
     """`scatter` is the variance that the model's own noise gives a log likelihood."""
     ran = np.isfinite(real)
     errors = np.where(ran, np.nan_to_num(abs(real - prediction.plain), posinf=1e9), 0)
@@ -102,6 +102,30 @@ def wave(explorer: Explorer, count: int) -> None:
         len(state.training),
     )
     explorer.state = replace(explorer.state, waves=(*state.waves, test), waved=state.waved + len(points))
+    _climb_if_stalled(explorer)
+
+
+def _climb_if_stalled(explorer: Explorer) -> None:
+    """Waves that find nothing as good as the emulator promises are helped by a climb from the best run."""
+    state, problem = explorer.state, explorer.problem
+    if (
+        state.emulator is None
+        or explorer.emulated is None
+        or len(state.waves) < 2
+        or min(wave.wasted for wave in state.waves[-2:]) < 0.5
+    ):
+        return
+    best = state.emulator.whitening
+    outputs = explorer.emulated.outputs(best.point[None])[0]
+    if (
+        best.height > state.climbed_to + 5
+        and problem.log_likelihood(best.point, outputs) < state.assessment.bar
+    ):
+        ends = search(explorer, best.point[None], thorough=True)
+        prior = problem.parameters.log_prior_normal(problem.parameters.to_normal(ends.points), ends.points)
+        explorer.state = replace(
+            explorer.state, climbed_to=max(best.height, float((ends.log_likelihood + prior)[0]))
+        )
 
 
 def adjust_discount(explorer: Explorer) -> None:

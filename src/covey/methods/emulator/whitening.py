@@ -47,15 +47,9 @@ def best_of(
     noise = np.flatnonzero(~problem.modelled & problem.in_likelihood)
     points = training.points[rows]
     points[:, noise] = (old.point if old else parameters.start)[noise]
-    usable = old is not None and len(old.origin) == training.coefficients.shape[1] and training.basis is None
-    misfits = (
-        old.white(training.coefficients[rows])
-        if old and usable
-        else training.coefficients[rows] / (old.level if old else 1)
-    )
-    squares = (misfits**2).sum(axis=1)
+    logs = training.likelihood(problem)(points, training.coefficients[rows])
     prior = parameters.log_prior_normal(parameters.to_normal(points), points)
-    chosen = np.unique([np.argsort(squares)[:CANDIDATES], np.argsort(squares / 2 - prior)[:CANDIDATES]])
+    chosen = np.unique([np.argsort(-logs)[:CANDIDATES], np.argsort(-logs - prior)[:CANDIDATES]])
     outputs = training.outputs(problem, training.coefficients[rows[chosen]])
 
     def cost(z: Array) -> Array:
@@ -77,18 +71,27 @@ def whitening_at(
 ) -> Whitening:
     """From the residuals' derivative by the coefficients, so that correlated errors are allowed for."""
     coefficients, outputs = training.coefficients[row], training.outputs(problem, training.coefficients[row])
-    spread, residuals = problem.spread(point, outputs), problem.residuals(point, outputs)
-    level = float(np.median(spread / training.unit))
+    residuals = problem.residuals(point, outputs)
+    level = float(np.median(problem.resolution(point, outputs) / training.unit))
     moved = training.outputs(problem, coefficients + 1e-3 * level * np.eye(len(coefficients)))
     slopes = np.nan_to_num(problem.residuals(point, moved) - residuals, posinf=0, neginf=0) / (1e-3 * level)
     values, vectors = np.linalg.eigh(slopes @ slopes.T)
     roots = np.sqrt(np.maximum(values, max(1e-14 * values[-1], 1e-12 / level**2)))
     best, backward = slopes @ np.nan_to_num(residuals) @ vectors / roots, (vectors / roots).T
+    # The noise's size is judged along the directions in which the closest runs differ.
+    others = training.coefficients[training.ok] - coefficients
+    others = others[np.argsort((others**2).sum(axis=1))[1:9]] if len(others) > 1 else np.ones_like(others)
+    nudged = training.outputs(
+        problem,
+        coefficients + 0.1 * level * others / (np.linalg.norm(others, axis=1, keepdims=True) + 1e-300),
+    )
+    before = (problem.residuals(point, nudged) - residuals) ** 2
     powers = np.zeros((len(point), len(problem.terms)))
     for index in np.flatnonzero(problem.in_likelihood & (problem.parameters.lower >= 0) & (point > 0)):
         raised = point * np.exp(1e-3 * (np.arange(len(point)) == index))
-        each = np.nan_to_num(np.log(problem.spread(raised, outputs) / spread) / 1e-3)
-        powers[index] = [each[term.span].mean().round(3) for term in problem.terms]
+        after = (problem.residuals(raised, nudged) - problem.residuals(raised, outputs)) ** 2
+        ratios = [before[:, term.span].sum() / after[:, term.span].sum() for term in problem.terms]
+        powers[index] = np.nan_to_num(np.log(ratios) / 2e-3).round(2)
     powers = np.unique(powers, axis=1)
     return Whitening(
         point, sd, height, coefficients - best @ backward, vectors * roots, backward, best, powers, level

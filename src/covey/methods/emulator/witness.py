@@ -41,14 +41,19 @@ def _recentred(explorer: Explorer, optima: Optima) -> Optima:
     )
 
 
-def search(explorer: Explorer, starts: Matrix, learn: bool = True) -> Optima:
-    """Climb from these starts, and note where the climbs end."""
+def search(explorer: Explorer, starts: Matrix, learn: bool = True, thorough: bool = False) -> Optima:
+    """Climb from these starts, and note where the climbs end. `thorough` ones trust no emulator."""
     problem, state, before = explorer.problem, explorer.state, explorer.remaining
     shortest = 0.1 if problem.scatter is not None else 1e-4 if learn else 1e-6
     optima = climb(
-        problem, lambda points, telling: explorer.run(points, telling & learn), starts,
-        lambda: explorer.remaining > 0, state.assessment.bar, explorer.emulated if learn else None, shortest,
-    )  # fmt: skip
+        problem,
+        lambda points, telling: explorer.run(points, learn if thorough else telling & learn),
+        starts,
+        lambda: explorer.remaining > 0,
+        state.assessment.bar,
+        explorer.emulated if learn and not thorough else None,
+        shortest,
+    )
     logs = optima.log_likelihood
     if (
         not state.search.starts

@@ -45,6 +45,7 @@ class Adaptation:
     exploration: Exploration
     proposal: Proposal | None = None
     fresh: bool = True  # the next block replaces the kept draws
+    climbed: bool = False  # the chains have, from their starts
     blocks: int = 0
     searched_for: int = 0  # the arrivals that the last search wanted
     search_until: int = 0  # the search's runs, which each find raises
@@ -83,7 +84,7 @@ class WarmUp:
 
     def _climbed(self, optima: Optima | None) -> None:
         if optima:
-            self.paths = optima.paths[: len(self.starts)]
+            self.paths, self.inner = optima.paths[: len(self.starts)], replace(self.inner, climbed=True)
 
     @property
     def _arrivals(self) -> int:
@@ -130,7 +131,7 @@ class WarmUp:
         """The chains' own starts climb with the first batch."""
         state, before = self.explorer.state, self.explorer.state.search
         starts, count = (
-            self.starts[: 0 if before.starts else None],
+            self.starts[: 0 if self.inner.climbed else None],
             5 * (self._arrivals - state.inherited // 2) // 4,
         )
         if self.inner.searched_for:  # as many as the runs allow, if they cost what the others did
@@ -189,8 +190,8 @@ class WarmUp:
 
     def _climbs_for_transport(self) -> None:
         """They double for as long as they find optima that hold mass."""
-        explorer, first = self.explorer, self.explorer.state.search
-        if not first.starts:
+        explorer = self.explorer
+        if not self.inner.climbed:
             self._climbed(witness.search(explorer, self.starts, learn=False))
         count = max(8, tuning.TRANSPORT_CLIMBS * 8 // max(explorer.problem.parameters.size, 8))
         for doubling in range(tuning.TRANSPORT_DOUBLINGS):
