@@ -14,12 +14,15 @@ import pytest
 
 import covey
 from covey.job.settings import default_chains
+from covey.methods.emulator.method import EMULATOR
 from covey.methods.mcmc import sampler
 from covey.methods.mcmc.diagnostics import ess
 from covey.methods.mcmc.history import History
 from covey.methods.mcmc.state import Sampling, State
+from covey.methods.protocol import Context
 from covey.parallel.communicator import Communicator
 from covey.parallel.ensemble import RankEnsemble
+from covey.problem.seams import Runs
 
 ROOT = Path(__file__).parent.parent
 
@@ -77,6 +80,17 @@ def sample(job, seed=None):
     none = np.empty((0, problem.parameters.size + 1))
     kept = np.array([np.concatenate([none, *pieces]) for pieces in history.pieces.values()])
     return Sampled(kept[..., :-1], kept[..., -1], state, ensemble.evaluations, sampling)
+
+
+def emulate(job, seed=1, **options):
+    """Run the emulator method to its end: its state, and its runs."""
+    ensemble, problem, state = ensemble_of(job), job.problem, None
+    nothing = np.zeros((0, problem.parameters.size)), Runs.failure(0, problem.observations, 0, "")
+    context = Context(problem, ensemble, seed, EMULATOR.options(**options), lambda: nothing, {})
+    while state is None or not state.done:
+        state = EMULATOR.step(context, state)
+    ensemble.close()
+    return state, ensemble.evaluations
 
 
 def mcse(values):

@@ -7,11 +7,13 @@ import numpy as np
 
 from covey.methods.emulator.experts import capacity, fit_emulator, inputs_of
 from covey.methods.emulator.exploration import Exploration, assess, framed
-from covey.methods.emulator.likelihood import UNSURE, EmulatedLikelihood
+from covey.methods.emulator.guides import emulated_optima, unsure_particles
+from covey.methods.emulator.likelihood import FEWEST_FOR_GRADIENTS, UNSURE, EmulatedLikelihood
 from covey.methods.emulator.outriders import widened
 from covey.methods.emulator.propriety import adrift, exact_fit, level_rays
 from covey.methods.emulator.training import extended
-from covey.methods.population.sampling import BestNoise, populate
+from covey.methods.population.mixture import StudentMixture, equal_parts
+from covey.methods.population.sampling import BestNoise, populate, released
 from covey.methods.population.tempering import Population, Tempered
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.posterior import Problem
@@ -170,18 +172,32 @@ class Explorer:
         best = particles.points[self.emulated(particles.points[:200]).plain.argmax()]
         self.give_up(adrift(self.problem, particles.points) or exact_fit(self.problem, best))
 
-    def _resample(self, count: int, thorough: bool) -> None:
-        state, problem = self.state, self.problem
-        assert self.emulated and state.emulator
-        optima, best = state.search.mixture(problem.parameters), state.emulator.whitening
-        tempered = max(particles_for(problem), 10 * len(optima.means) if optima else 0)
-        noise, target = (
-            BestNoise(problem.in_likelihood & ~problem.modelled, best.point, 1.5 * best.sd),
-            self.emulated.target(),
-        )
-        self._adopt(
-            populate(target, self.rng, max(count, tempered), optima, noise, state.sample, thorough, tempered)
-        )
+    @property
+    def noise(self) -> BestNoise:
+        assert self.state.emulator
+        best = self.state.emulator.whitening
+        return BestNoise(self.problem.in_likelihood & ~self.problem.modelled, best.point, 1.5 * best.sd)
+
+    def _resample(self, count: int, thorough: bool) -> StudentMixture | None:
+        """Returns the mixture that guided it to what is narrow."""
+        state, parameters, emulated = self.state, self.problem.parameters, self.emulated
+        assert emulated and state.emulator
+        guides = [optima] if (optima := state.search.mixture(parameters)) else []
+        if (
+            0 < self.inputs < FEWEST_FOR_GRADIENTS
+            and state.sample
+            and (thorough or len(state.emulator.experts) > 1)
+        ):
+            guides += emulated_optima(emulated, state, self.noise, self.rng, thorough)
+            if thorough and len(state.waves) > 3:
+                guides += released(
+                    parameters, unsure_particles(emulated, self.noise, self.rng), self.noise, self.rng
+                )
+        guide = equal_parts(guides) if guides else None
+        tempered = max(particles_for(self.problem), 10 * len(guide.means) if guide else 0)
+        count, target = max(count, tempered), emulated.target()
+        self._adopt(populate(target, self.rng, count, guide, self.noise, state.sample, thorough, tempered))
+        return guide
 
     def refit(self, count: int = 0, thorough: bool = False) -> None:
         """Fit the emulator to all the runs, draw at least `count` particles from it, and assess it."""
@@ -193,12 +209,12 @@ class Explorer:
 
     def settle(self, count: int) -> Population | None:
         """The proposal's particles, found with more care, and assessed afresh."""
-        self._resample(count, thorough=True)
+        guide = self._resample(count, thorough=True)
         if self.emulated is None or (sample := self.state.sample) is None:
             return None
-        optima, target = self.state.search.mixture(self.problem.parameters), self.emulated.target()
+        target = self.emulated.target()
         population = widened(
-            self.problem, self.emulated.outputs, target, sample.particles, optima, self.rng, MOST_SWEEPS
+            self.problem, self.emulated.outputs, target, sample.particles, guide, self.rng, MOST_SWEEPS
         )
         self._adopt(replace(sample, particles=population.particles))
         self.probe(population.particles.points)

@@ -35,6 +35,13 @@ class Emulation:
     variance: Vector  # of the true log likelihood
 
     @property
+    def need(self) -> Vector:
+        """How much a run here would settle, from 0 to 2."""
+        return np.asarray(
+            np.nan_to_num(self.variance + np.maximum(self.cautious - self.plain, 0)).clip(1e-9, 2)
+        )
+
+    @property
     def speculative(self) -> Mask:
         """Where the proposal rests on doubt alone."""
         return np.less(self.plain, self.proposal - 5)

@@ -313,15 +313,16 @@ def climb(
     bar: float = -np.inf,
     emulated: EmulatedLikelihood | None = None,
     shortest: float = 1e-6,
+    rounds: int = MOST_ROUNDS,
 ) -> Optima:
     """Climbs end early once `allowed` is false. `shortest` is the least step of a finite difference."""
     together = at_once(problem)
     parts = [
-        Climbs(problem, run, starts[first : first + together], emulated, shortest).climb(bar, allowed)
+        Climbs(problem, run, starts[first : first + together], emulated, shortest).climb(bar, allowed, rounds)
         for first in range(0, len(starts), together)
     ]
-    rounds = max(part.paths.shape[1] for part in parts)
-    paths = [np.pad(p.paths, ((0, 0), (0, rounds - p.paths.shape[1]), (0, 0)), "edge") for p in parts]
+    longest = max(part.paths.shape[1] for part in parts)
+    paths = [np.pad(p.paths, ((0, 0), (0, longest - p.paths.shape[1]), (0, 0)), "edge") for p in parts]
     points, logs, roots = map(
         np.concatenate, zip(*((p.points, p.log_likelihood, p.roots) for p in parts), strict=True)
     )

@@ -11,7 +11,8 @@ import numpy as np
 from covey.methods.emulator.experts import inputs_of, scatter_of
 from covey.methods.emulator.exploration import Wave
 from covey.methods.emulator.explorer import Explorer
-from covey.methods.emulator.likelihood import UNSURE, EmulatedLikelihood, Emulation
+from covey.methods.emulator.guides import unsure_particles
+from covey.methods.emulator.likelihood import FEWEST_FOR_GRADIENTS, UNSURE, EmulatedLikelihood, Emulation
 from covey.methods.emulator.multistart import Optima
 from covey.methods.emulator.search import prior_design
 from covey.methods.emulator.witness import search
@@ -23,6 +24,7 @@ MOST_WITHOUT_CLIMBS = 10  # inputs; with more, runs over the prior do not come n
 
 def wave_size(explorer: Explorer, growth: float = 0.25) -> int:
     """Waves grow with the runs so far, so that hard problems need few more rounds than easy ones."""
+    growth *= 0.4 if explorer.state.assessment.error < 0.17 else 1  # only pockets of doubt are left
     return max(8, 2 * explorer.inputs + 2, int(growth * explorer.state.waved))
 
 
@@ -51,9 +53,7 @@ def _chosen(
     points = rng.permutation(np.unique(points, axis=0))
     prediction, inputs = emulated(points), inputs_of(emulated.problem, points)
     inputs = inputs / (inputs.std(axis=0) + 1e-300)
-    need = np.nan_to_num(prediction.variance + np.maximum(prediction.cautious - prediction.plain, 0)).clip(
-        1e-9, 2
-    )
+    need = prediction.need
     chosen, gaps = list[int](), np.full(len(points), 4.0 * inputs.shape[1])
     while len(chosen) < min(random + needed, len(points)) and (gaps.any() or len(chosen) < random):
         chosen.append(len(chosen) if len(chosen) < random else int(resample(rng, need * gaps, 1)[0]))
@@ -80,15 +80,22 @@ def _tested(real: Vector, prediction: Emulation, random: int, bar: float, scatte
 
 
 def wave(explorer: Explorer, count: int) -> None:
-    """A quarter are random draws, a quarter lie around the posterior, and the rest are where most needed."""
+    """Some runs are random draws, some lie around the posterior, and most are where they are most needed."""
     state, emulated, count = explorer.state, explorer.emulated, int(min(count, explorer.remaining))
     if emulated is None or state.sample is None or state.emulator is None:
         _design(explorer, count)
         return
-    random, around = max(1, count // 4), count // 4 if len(state.sample.fringe) else 0
-    points = _chosen(emulated, state.sample.particles.points, random, count - random - around, explorer.rng)
-    random = min(random, len(points))
-    if around:
+    random = max(1, min(count // 4, 3 + count // 12))
+    around, candidates = random if len(state.sample.fringe) else 0, state.sample.particles.points
+    points = _chosen(emulated, candidates, random, 0, explorer.rng)
+    # Once little is unsure, few of the proposal's particles lie there.
+    if count > 20 and state.assessment.unexplored < 0.7 and explorer.inputs < FEWEST_FOR_GRADIENTS:
+        candidates = np.vstack([candidates, unsure_particles(emulated, explorer.noise, explorer.rng).points])
+    random = len(points)
+    points = np.vstack([points, _chosen(emulated, candidates, 0, count - random - around, explorer.rng)])[
+        :count
+    ]
+    if around := min(around, count - len(points)):
         points = np.vstack([points, _chosen(emulated, state.sample.fringe, 0, around, explorer.rng)])
     scatter = (
         scatter_of(explorer.problem, state.training, state.emulator.whitening) * explorer.problem.observations

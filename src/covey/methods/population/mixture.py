@@ -1,5 +1,6 @@
 """Mixtures of Student-t densities, fitted to particles by expectation-maximisation."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -83,6 +84,13 @@ def combined(first: StudentMixture, second: StudentMixture, share: float) -> Stu
     return StudentMixture(
         shares, np.vstack([first.means, second.means]), np.vstack([first.roots, second.roots]), first.df
     )
+
+
+def equal_parts(mixtures: Sequence[StudentMixture]) -> StudentMixture:
+    whole = mixtures[0]
+    for count, mixture in enumerate(mixtures[1:], 2):
+        whole = combined(whole, mixture, 1 / count)
+    return whole
 
 
 def _root(covariance: Array, mean: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey.methods.population.mixture import StudentMixture, combined, fit_mixture
+from covey.methods.population.mixture import StudentMixture, equal_parts, fit_mixture
 from covey.methods.population.moves import Particles, Target
 from covey.methods.population.scales import MarginalScale
 from covey.methods.population.tempering import Tempered, joined, spread, temper
@@ -32,10 +32,8 @@ class BestNoise(NamedTuple):
     sd: Vector  # on the marginal scale
 
 
-def _pinned(
-    target: Target, rng: np.random.Generator, count: int, noise: BestNoise
-) -> tuple[StudentMixture | None, Matrix]:
-    """Tempering with the noise held at its best fit; and the fringe.
+def temper_pinned(target: Target, rng: np.random.Generator, count: int, noise: BestNoise) -> Tempered:
+    """From the prior, with the noise held at its best fit.
 
     A free noise level stays high until the last stage, and then falls down a funnel too fast to follow.
     """
@@ -43,7 +41,7 @@ def _pinned(
     def held(points: Matrix) -> Matrix:
         return np.where(noise.which, noise.point, points)
 
-    gradient, scale = target.gradient, MarginalScale(target.parameters)
+    gradient = target.gradient
     pinned = Target(
         target.parameters,
         lambda points: target.log_likelihood(held(points)),
@@ -51,11 +49,19 @@ def _pinned(
         reference=stand_in(target.parameters),
     )
     found = temper(pinned, rng, count)
-    particles, fringe = found.particles, found.fringe
-    if not len(particles):
-        return None, fringe
-    z = scale.place(held(particles.points))
-    return fit_mixture(z + noise.which * noise.sd * rng.standard_normal(z.shape), None, 8), held(fringe)
+    return Tempered(
+        replace(found.particles, points=held(found.particles.points)), found.log_evidence, held(found.fringe)
+    )
+
+
+def released(
+    parameters: Parameters, held: Particles, noise: BestNoise, rng: np.random.Generator
+) -> list[StudentMixture]:
+    """A mixture over pinned particles, if there are any, with the noise spread about its best fit."""
+    if not len(held):
+        return []
+    z = MarginalScale(parameters).place(held.points)
+    return [fit_mixture(z + noise.which * noise.sd * rng.standard_normal(z.shape), None, 8)]
 
 
 def _reweighted(target: Target, rng: np.random.Generator, count: int, previous: Tempered) -> list[Tempered]:
@@ -99,12 +105,10 @@ def populate(
             sources.append(temper(replace(target, reference=stand_in(parameters)), rng, count))
             fringe = sources[-1].fringe
         if noise and pinning:
-            guide, fringe = _pinned(target, rng, count, noise)
-            guides += [guide] if guide else []
-    while len(guides) > 1:
-        guides = [*guides[2:], combined(guides[0], guides[1], 0.5)]
+            held = temper_pinned(target, rng, count, noise)
+            guides, fringe = guides + released(parameters, held.particles, noise, rng), held.fringe
     if guides:
-        sources.append(temper(replace(target, reference=guides[0]), rng, count))
+        sources.append(temper(replace(target, reference=equal_parts(guides)), rng, count))
     evidence = max(source.log_evidence for source in sources)
     if evidence == -np.inf:
         return sources[0]

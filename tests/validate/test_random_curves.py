@@ -1,0 +1,36 @@
+"""Exit 0 must mean right: on random problems, on the hard cases, and in the stated errors."""
+
+import numpy as np
+import pytest
+import support
+from mcmc import trials
+from mcmc.error_bars import POSTERIORS, scaled_errors
+
+pytestmark = pytest.mark.validate
+
+
+@pytest.mark.parametrize(("method", "finished", "median"), [("mcmc", 0.95, 3000), ("emulator", 0.7, 1000)])
+def test_random_curves(method, finished, median):
+    outcomes = {seed: found[0] for seed in range(100, 300) if (found := trials.on_curve(seed, [method]))}
+    assert not {seed: outcome.wrong for seed, outcome in outcomes.items() if outcome.wrong}
+    assert np.mean([not outcome.doubts for outcome in outcomes.values()]) >= finished
+    assert np.median([outcome.runs for outcome in outcomes.values()]) <= median
+
+
+@pytest.mark.parametrize("vectorized", [False, True], ids=["plain", "vectorized"])
+@pytest.mark.parametrize("name", trials.HARD)
+def test_hard_cases(name, vectorized):
+    support.cases()
+    for seed in range(1, 11):
+        outcome = trials.on_case(name, "mcmc", seed, vectorized)
+        assert not outcome.doubts and not outcome.faults, seed
+
+
+@pytest.mark.parametrize("name", [*trials.HARD, "two_modes_faint"])
+def test_the_emulator_is_never_confidently_wrong(name):
+    assert not [wrong for seed in range(1, 4) for wrong in trials.on_case(name, "emulator", seed).wrong]
+
+
+@pytest.mark.parametrize("name", POSTERIORS)
+def test_error_bars_are_honest(name):
+    assert np.sqrt(np.mean(scaled_errors(name, range(100)) ** 2, axis=0)).max() < 1.3
