@@ -69,7 +69,7 @@ FAULTS = [
         "job.toml",
         "seed = 3",
         'methods = ["mcmc", "nuts"]',
-        "methods[1]: must be 'vbayes', 'sqp' or 'mcmc', not 'nuts'",
+        "methods[1]: must be 'prior', 'vbayes', 'sqp', 'emulator' or 'mcmc', not 'nuts'",
     ),
     ("job.toml", "seed = 3", 'max_time = "soon"', "max_time: must be a number of seconds"),
     ("data.csv", "3.8", "3.8x", 'data.csv, line 4, column "y"'),

@@ -28,11 +28,16 @@ def estimate(job: Job, tries: int) -> dict[str, Span]:
     return spans | {"checks": (tries + gaussians * few, tries + gaussians * many)}
 
 
+def _own_limit(job: Job) -> str:
+    most = job.settings(0, default_chains(job.keys.mcmc, 1)).max_evaluations
+    return f"MCMC stops, at the latest, at mcmc.max_evaluations = {most:,}." * ("mcmc" in job.methods)
+
+
 def _advice(job: Job, total: Span, seconds: float) -> str:
     cap = job.max_evaluations
     budget = cap or PATIENCE / max(seconds, 1e-9)
     if total[1] <= budget:
-        return f"That fits within max_evaluations = {cap:,}." if cap else ""
+        return f"That fits within max_evaluations = {cap:,}." if cap else _own_limit(job)
     limit = f"max_evaluations = {cap:,}" if cap else "a day of one core"
     spans = {method: _runs(job, method) for method in PREFERRED if method in METHODS}
     # A method is likely to finish if the budget reaches the middle of its range, on a log scale.

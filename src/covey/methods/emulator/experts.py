@@ -20,6 +20,7 @@ from covey.problem.arrays import Array, Indices, Matrix, Vector, record
 from covey.problem.posterior import Problem
 
 TOLERANCE = 0.01  # noise sds, within which outputs need not be matched
+MOST_PARTITIONED = 24  # inputs; with more, a cell is hardly smaller than the whole
 STALE = 0.3  # the share of a process's runs that must change before its kernel is fitted again
 OWN_SHARE = 0.7  # of a process's runs, at most, lie in its own cell
 LOGARITHMIC_RANGE = 0.03  # below this share of its usual size, a warped value is linear again
@@ -165,7 +166,9 @@ class _Lesson:
             min(old.logarithmic, len(self.warps) - 1),
         )
         stale, unchallenged = old.stale + changed, old.unchallenged + changed
-        expert, score = self._fitted(rows, self.warps[own], old.process.shape, 0 if stale < STALE else 6)
+        expert, score = self._fitted(
+            rows, self.warps[own], old.process.shape, 0 if stale < STALE else 6 + self.inputs.shape[1] // 8
+        )
         if unchallenged > 3 * STALE and len(self.warps) > 1:
             other, other_score = self._fitted(rows, self.warps[not own], old.process.shape, 9)
             return other if other_score < score else expert
@@ -191,13 +194,21 @@ def _reachable(problem: Problem, whitening: Whitening, expert: Expert) -> Vector
     return np.asarray(whitening.best + (reached - best) @ expert.basis)
 
 
-def fit_emulator(problem: Problem, training: TrainingSet, old: Emulator | None) -> Emulator:
+def fit_emulator(
+    problem: Problem, training: TrainingSet, old: Emulator | None, sample: Matrix | None = None
+) -> Emulator:
     """Only cells with new runs are fitted again, unless a much better run has moved the whitening."""
-    row, point, sd, height = best_of(problem, training, old.whitening if old else None)
+    row, point, sd, height = best_of(problem, training, old.whitening if old else None, sample)
     size = int(problem.modelled.sum())
     kept = old is not None and training.basis is None and height < old.whitening.height + 2 + size / 4
     whitening = old.whitening if old and kept else whitening_at(problem, training, row, point, sd, height)
     usable, most = np.flatnonzero(training.ok), capacity(size)
+    if (
+        size > MOST_PARTITIONED and len(usable) > most
+    ):  # the latest runs, and of those the closest to the data
+        squares = (whitening.white(training.coefficients[usable]) ** 2).sum(axis=1)
+        far = squares > np.quantile(squares[-most:], 0.9)
+        usable = np.sort(usable[np.argsort(~far, kind="stable")[-most:]])
     inputs, floor = (
         inputs_of(problem, training.points[usable]),
         TOLERANCE**2 + 0.5 * scatter_of(problem, training, whitening),

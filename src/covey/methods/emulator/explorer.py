@@ -203,7 +203,15 @@ class Explorer:
         """Fit the emulator to all the runs, draw at least `count` particles from it, and assess it."""
         state = self.state
         if state.training.ok.any():
-            self.state = replace(state, emulator=fit_emulator(self.problem, state.training, state.emulator))
+            self.state = replace(
+                state,
+                emulator=fit_emulator(
+                    self.problem,
+                    state.training,
+                    state.emulator,
+                    state.sample.particles.points if state.sample else None,
+                ),
+            )
             vars(self).pop("emulated", None)
             self._resample(count, thorough)
 

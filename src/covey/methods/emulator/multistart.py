@@ -83,6 +83,7 @@ class Climbs:
         self._slopes = np.zeros((count, len(self._inputs), problem.observations))  # by the marginal values
         self._radius, self._last = np.full(count, 1.0 + len(self._inputs) ** 0.5 / 2), np.full(count, 0.2)
         self._wanted, self._fresh = self._alive.copy(), np.zeros(count, bool)  # finite differences
+        self._foreseen = np.zeros(count, bool)
         self._failures, self._steps_taken = np.zeros(count, int), 0
         rows = np.flatnonzero(self._alive)
         if len(rows):
@@ -131,6 +132,7 @@ class Climbs:
         real = problem.residuals(points, self._outputs[rows])
         error = np.linalg.norm(problem.residuals(points, self._emulated.outputs(points)) - real, axis=1)
         good = (error < 0.3 * np.linalg.norm(real, axis=1)) & (self._failures[rows] == 0)
+        self._foreseen[rows] = error < 0.3
         if good.any():
             self._slopes[rows[good]], self._wanted[rows[good]] = self._emulated.slopes(points[good]), False
 
@@ -248,12 +250,13 @@ class Climbs:
                 * (1 if self._shifts is None else 0.2)
             ) | stalled
             arrived = (gap < 0) & (possible_gain < 2 + len(self._inputs) / 2) & (self._shifts is None)
+            arrived |= self._foreseen[rows] & (logs > bar)  # the emulator knows the way from here
             ended = arrived | (level & (self._fresh[rows] | (gap < 0)))
             if ended.any() and len(self._widths):  # the noise may still have far to fall
                 done, before = rows[ended], self._costs[rows[ended]]
                 self._z[done], self._costs[done] = self._refitted(done, self._z[done], self._outputs[done], 5)
                 level |= ended
-                ended[ended] = before - self._costs[done] < 2
+                ended[ended] = (before - self._costs[done] < 2) | self._foreseen[done]
             self._alive[rows[ended]], self._wanted[rows[level & ~ended]] = False, True
             going = ~(ended | level)
             rows, steps, promised = rows[going], steps[going], promised[going]

@@ -1,6 +1,7 @@
 """A Gaussian process for several outputs (Rasmussen and Williams 2006).
 
-The outputs share one kernel, a Matérn 5/2 plus a quadratic, and each has its own amplitude. The nugget
+The outputs share one kernel, and each has its own amplitude. The kernel is a Matérn 5/2 plus a quadratic;
+with many inputs it also has each input's own square and cube, which take far fewer runs to learn. The nugget
 differs from run to run: a run far from the data need only be matched roughly.
 """
 
@@ -15,6 +16,7 @@ from covey.problem.arrays import Matrix, Vector, record
 FULL_METRIC = 6  # up to this many inputs, the kernel's axes are learnt as well as their lengths
 KERNEL_VALUES = 16_000  # at once, which stay in the cache
 MOST_FITTED = 450  # runs on which the kernel is fitted
+ADDITIVE, CUBIC = -4.0, 0.1  # the log of the additive term's usual variance, and its cubes' relative size
 CONSTANT = 4.0  # the prior variance of an output's level, over its amplitude
 # The logs of the linear and quadratic terms, and of the nugget's three coefficients: a priori, and their sds.
 USUAL, LEEWAY = np.array([0.0, -2.0, -5.0, -4.0, -9.0]), np.array([3.0, 4.0, 2.0, 2.0, 2.0])
@@ -48,6 +50,14 @@ def _kernel(shape: Vector, first: Matrix, second: Matrix) -> tuple[Matrix, Matri
     return kernel, inner, slope
 
 
+def _powers(shape: Vector, inputs: Matrix, unit: float) -> Matrix:
+    """The features of the additive term, of which there are none for a few inputs."""
+    size, x = inputs.shape[1], inputs / unit
+    if size <= FULL_METRIC:
+        return inputs[:, :0]
+    return np.asarray(np.hstack([x * x, CUBIC * x * x * x]) * np.exp(shape[size] / 2) / size**0.5)
+
+
 def _nugget_terms(shape: Vector, remoteness: Vector) -> Matrix:
     return np.asarray((np.exp(shape[-3:, None]) * remoteness ** np.arange(3)[:, None]) ** 2)
 
@@ -57,6 +67,11 @@ def _diagonalised(kernel: Matrix, nugget: Vector) -> tuple[Vector, Matrix]:
     root = nugget**-0.5
     values, axes = linalg.eigh(kernel * root * root[:, None], driver="evd", check_finite=False)
     return np.maximum(values, 1e-15 * values[-1]), axes * root[:, None]
+
+
+def _decomposed(shape: Vector, inputs: Matrix, unit: float, nugget: Vector) -> tuple[Vector, Matrix]:
+    scaled, powers = inputs @ _metric(shape, inputs.shape[1]), _powers(shape, inputs, unit)
+    return _diagonalised(_kernel(shape, scaled, scaled)[0] + powers @ powers.T, nugget)
 
 
 def _amplitudes(values: Vector, projected: Matrix, start: Vector) -> Vector:
@@ -71,6 +86,8 @@ def _amplitudes(values: Vector, projected: Matrix, start: Vector) -> Vector:
 @dataclass(frozen=True)
 class _Solution:
     scaled: Matrix
+    powers: Matrix
+    additive: Matrix  # (power, output): the coefficients of those
     weights: Matrix  # (run, output)
     axes: Matrix
     explained: Matrix  # (axis, output)
@@ -83,6 +100,7 @@ class GaussianProcess:
     inputs: Matrix  # (run, input), less the centre
     outputs: Matrix  # (run, output), less the level
     centre: Vector
+    unit: float  # of the inputs, in the additive term
     level: Vector
     shape: Vector  # the kernel's hyperparameters
     amplitudes: Vector
@@ -94,8 +112,7 @@ class GaussianProcess:
 
     @cached_property
     def _eigen(self) -> tuple[Vector, Matrix]:
-        scaled = self.inputs @ self.metric
-        return _diagonalised(_kernel(self.shape, scaled, scaled)[0], self.nugget)
+        return _decomposed(self.shape, self.inputs, self.unit, self.nugget)
 
     @cached_property
     def _solution(self) -> _Solution:
@@ -105,7 +122,10 @@ class GaussianProcess:
         solved, precision = axes @ (axes.T @ self.outputs * kept), axes**2 @ kept
         held_out = np.maximum(1 / precision - self.nugget[:, None], 0)
         explained = self.amplitudes**2 * kept
-        return _Solution(scaled, solved * self.amplitudes, axes, explained, held_out, solved / precision)
+        powers, weights = _powers(self.shape, self.inputs, self.unit), solved * self.amplitudes
+        return _Solution(
+            scaled, powers, powers.T @ weights, weights, axes, explained, held_out, solved / precision
+        )
 
     @property
     def roughness(self) -> Vector:
@@ -124,20 +144,21 @@ class GaussianProcess:
         """The mean and the variance, each (point, output). The variance leaves out the nugget."""
         solution, scaled = self._solution, (inputs - self.centre) @ self.metric
         squares, (linear, quadratic) = np.einsum("ij,ij->i", scaled, scaled), np.exp(self.shape[-5:-3])
-        own = (1 + CONSTANT + squares * (linear + quadratic * squares))[:, None] * self.amplitudes
-        mean, explained, step = (
-            np.empty(own.shape),
-            np.empty(own.shape),
-            max(64, KERNEL_VALUES // len(self.inputs)),
+        powers, step = (
+            _powers(self.shape, inputs - self.centre, self.unit),
+            max(128, KERNEL_VALUES // len(self.inputs)),
         )
+        own = 1 + CONSTANT + squares * (linear + quadratic * squares) + np.einsum("ij,ij->i", powers, powers)
+        own = own[:, None] * self.amplitudes
+        mean, explained = np.empty((2, *own.shape))
         for first in range(0, len(inputs), step):
             rows = slice(first, first + step)
             kernel = _kernel(self.shape, scaled[rows], solution.scaled)[0]
+            if powers.size:
+                kernel += powers[rows] @ solution.powers.T
             along = kernel @ solution.axes
-            mean[rows], explained[rows] = (
-                kernel @ solution.weights,
-                np.square(along, out=along) @ solution.explained,
-            )
+            mean[rows] = kernel @ solution.weights
+            explained[rows] = np.square(along, out=along) @ solution.explained
         return self.level + mean, np.maximum(own - explained, 1e-15 * own)
 
     def linearised(self, inputs: Matrix) -> "Linearisation":
@@ -148,7 +169,14 @@ class GaussianProcess:
         slope *= -1 / 6
         inner += linear - 2 * slope
         mean = self.level + kernel @ self._solution.weights
-        return Linearisation(mean, self._solution, self.metric, scaled, inner, slope)
+        powers, x = _powers(self.shape, inputs - self.centre, self.unit), inputs - self.centre
+        mean += powers @ self._solution.additive
+        rises = (
+            np.hstack([2 * powers[:, : x.shape[1]], 3 * powers[:, x.shape[1] :]]) / np.tile(x + 1e-300, 2)
+            if powers.size
+            else powers
+        )
+        return Linearisation(mean, self._solution, self.metric, scaled, inner, slope, rises)
 
 
 @dataclass(frozen=True)
@@ -161,12 +189,16 @@ class Linearisation:
     _scaled: Matrix
     _by_run: Matrix
     _slope: Matrix
+    _rises: Matrix  # of the powers
 
     def pull_back(self, by_outputs: Matrix) -> Matrix:
         """The gradient by the inputs of a function with this gradient by the outputs."""
         each = by_outputs @ self._solution.weights.T
         own = 2 * np.einsum("ij,ij->i", each, self._slope)[:, None] * self._scaled
-        return np.asarray(((each * self._by_run) @ self._solution.scaled + own) @ self._scaling.T)
+        gradient = ((each * self._by_run) @ self._solution.scaled + own) @ self._scaling.T
+        if self._rises.size:
+            gradient += sum(np.hsplit(by_outputs @ self._solution.additive.T * self._rises, 2))
+        return np.asarray(gradient)
 
 
 def closeness(remoteness: Vector) -> Vector:
@@ -197,9 +229,10 @@ def fit_process(
     variances = np.average(outputs**2, 0, weights**2) + floor
     floors = floor + 1e-13 * variances.max() * (1 + squares / radius**2) ** 2  # what rounding leaves
     skews = size * (size - 1) // 2 if size <= FULL_METRIC else 0
-    usual = np.concatenate([np.full(size, -np.log(radius)), np.zeros(skews), USUAL])
-    leeway = np.concatenate([np.full(size, 1.5), np.ones(skews), LEEWAY])
-    rows = np.linspace(0, count - 1, min(count, MOST_FITTED)).astype(int)
+    many, unit = int(size > FULL_METRIC), float(radius / size**0.5)
+    usual = np.concatenate([np.full(size, -np.log(radius)), np.zeros(skews), [ADDITIVE] * many, USUAL])
+    leeway = np.concatenate([np.full(size, 1.5), np.ones(skews), [4.0] * many, LEEWAY])
+    rows = np.linspace(0, count - 1, min(count, max(MOST_FITTED, min(7 * size, 800)))).astype(int)
     x, y, lower = inputs[rows], outputs[rows], np.tril_indices(size, -1)
 
     def cost(deviation: Vector) -> tuple[float, Vector]:
@@ -212,7 +245,9 @@ def fit_process(
         metric, terms = _metric(shape, size), _nugget_terms(shape, remoteness[rows])
         scaled, nugget = x @ metric, floors[rows] + terms.sum(axis=0)
         kernel, inner, slope = _kernel(shape, scaled, scaled)
-        values, axes = _diagonalised(kernel, nugget)
+        powers = _powers(shape, x, unit)
+        additive = powers @ powers.T
+        values, axes = _diagonalised(kernel + additive, nugget)
         projected = axes.T @ y
         amplitudes = _amplitudes(values, projected, variances)
         kept = 1 / (1 + values[:, None] * amplitudes)
@@ -226,6 +261,7 @@ def fit_process(
         gradient = np.concatenate([
             (by_metric * metric).sum(axis=1),
             (np.exp(shape[:size, None]) * by_metric)[lower][:skews],
+            [np.vdot(by_kernel, additive)] * many,
             [linear * by_inner.sum(), quadratic * np.vdot(by_inner, inner)],
             2 * terms @ (axes**2 @ kept.sum(axis=1) - (solved**2).sum(axis=1)),
         ])  # fmt: skip
@@ -242,9 +278,9 @@ def fit_process(
             cost, deviation, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         ).x
     shape = usual + deviation
-    scaled, nugget = inputs @ _metric(shape, size), floors + _nugget_terms(shape, remoteness).sum(axis=0)
-    values, axes = _diagonalised(_kernel(shape, scaled, scaled)[0], nugget)
+    nugget = floors + _nugget_terms(shape, remoteness).sum(axis=0)
+    values, axes = _decomposed(shape, inputs, unit, nugget)
     amplitudes = _amplitudes(values, axes.T @ outputs, variances)
-    process = GaussianProcess(inputs, outputs, centre, level, shape, amplitudes, nugget)
+    process = GaussianProcess(inputs, outputs, centre, unit, level, shape, amplitudes, nugget)
     vars(process)["_eigen"] = values, axes
     return process

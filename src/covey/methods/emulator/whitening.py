@@ -36,9 +36,12 @@ class Whitening:
 
 
 def best_of(
-    problem: Problem, training: TrainingSet, old: Whitening | None
+    problem: Problem, training: TrainingSet, old: Whitening | None, sample: Matrix | None
 ) -> tuple[int, Vector, Vector, float]:
-    """The run with the highest posterior: its row, its point with the noise fitted, their sds, its height."""
+    """The run with the highest posterior: its row, its point with the noise fitted, their sds, its height.
+
+    A noise level stays near the `sample`'s, since the top of a funnel's density is far from its mass.
+    """
     parameters, scale, rows = (
         problem.parameters,
         MarginalScale(problem.parameters),
@@ -47,23 +50,27 @@ def best_of(
     noise = np.flatnonzero(~problem.modelled & problem.in_likelihood)
     points = training.points[rows]
     points[:, noise] = (old.point if old else parameters.start)[noise]
+    lowest = np.full(parameters.size, -np.inf)
+    if old and sample is not None:
+        levels = (old.powers > 0.2).any(axis=1) & ~problem.modelled
+        lowest[levels] = np.quantile(sample[:, levels], 0.1, axis=0) / 4
     logs = training.likelihood(problem)(points, training.coefficients[rows])
     prior = parameters.log_prior_normal(parameters.to_normal(points), points)
     chosen = np.unique([np.argsort(-logs)[:CANDIDATES], np.argsort(-logs - prior)[:CANDIDATES]])
     outputs = training.outputs(problem, training.coefficients[rows[chosen]])
 
     def cost(z: Array) -> Array:
-        trials = scale.points(z)
+        trials = np.maximum(scale.points(z), lowest)
         prior = parameters.log_prior_normal(parameters.to_normal(trials), trials)
         return -possible(problem.log_likelihood(trials, outputs) + prior)
 
-    z = scale.place(points[chosen])
+    z = scale.place(np.maximum(points[chosen], 1.001 * lowest))
     z, steps = coordinate_search(cost, z, np.full(z.shape, 0.1), noise, 6 if old else 20)
     costs = cost(z)
     best = int(costs.argmin())
     point = points[chosen[best]]
-    point[noise] = scale.points(z[best])[noise]
-    return int(rows[chosen[best]]), point, steps[best], -float(costs[best])
+    point[noise] = np.maximum(scale.points(z[best]), lowest)[noise]
+    return int(rows[chosen[best]]), point, steps[best].clip(max=0.5), -float(costs[best])
 
 
 def whitening_at(

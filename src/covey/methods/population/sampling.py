@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey.methods.population.mixture import StudentMixture, equal_parts, fit_mixture
+from covey.methods.population.mixture import StudentMixture, equal_mixture, equal_parts, fit_mixture
 from covey.methods.population.moves import Particles, Target
 from covey.methods.population.scales import MarginalScale
 from covey.methods.population.tempering import Tempered, joined, spread, temper
@@ -13,7 +13,9 @@ from covey.methods.population.weights import effective_count, log_mean, normalis
 from covey.problem.arrays import Mask, Matrix, Vector
 from covey.problem.parameters import Parameters
 
-MOST_FROM_PRIOR = 40  # parameters; with more, tempering from the prior is left to the first time
+# Tempering is dear with many parameters. It starts from the prior every time with up to the first number of
+# them, when it is thorough with up to the second, and otherwise only if there is nothing else to start from.
+FEW, MANY = 12, 24
 
 
 def stand_in(parameters: Parameters) -> StudentMixture | None:
@@ -90,16 +92,20 @@ def populate(
 ) -> Tempered:
     """Pool the particles of several temperings, each by its evidence, and let moves settle their shares.
 
-    Tempering from the prior finds what is wide, and may lose what is narrow, which the optima keep. Unless
-    it is `thorough`, only one tempering starts from the prior. None has more than `tempered` particles.
+    Tempering from the prior finds what is wide, and may lose what is narrow, which the optima keep. None has
+    more than `tempered` particles.
     """
     parameters, scale = target.parameters, MarginalScale(target.parameters)
     sources, wanted = _reweighted(target, rng, count, previous) if previous else [], count
     count = min(count, tempered)
     guides, fringe = [optima] if optima else [], np.zeros((0, parameters.size))
-    if previous and not sources:
-        guides.append(fit_mixture(scale.place(previous.particles.points), None, 8))
-    if parameters.size <= MOST_FROM_PRIOR or not (sources or guides):
+    if previous and (parameters.size > FEW or not sources):
+        known = fit_mixture(scale.place(previous.particles.points), None, 8)
+        if optima and parameters.size > FEW:  # only optima that lie apart from the particles are followed
+            apart = known.distances(optima.means).min(axis=0) > 12 * parameters.size + 50
+            guides = [equal_mixture(optima.means[apart], optima.roots[apart])] if apart.any() else []
+        guides += [] if sources else [known]
+    if parameters.size <= (MANY if thorough else FEW) or not (sources or guides):
         pinning = noise is not None and noise.which.any()
         if thorough or not pinning or not previous:
             sources.append(temper(replace(target, reference=stand_in(parameters)), rng, count))
@@ -119,6 +125,6 @@ def populate(
             for s, share in zip(sources, shares, strict=True)
         ]
     )
-    if len(sources) > 1:
+    if len(sources) > 1 or parameters.size > FEW:
         pool = spread(target, pool[rng.permutation(len(pool))], rng, (1, 1), None)[0]
     return Tempered(pool, evidence, fringe)
