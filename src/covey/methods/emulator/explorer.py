@@ -24,7 +24,7 @@ MOST_SWEEPS = 60  # in which particles must forget where they were
 
 
 def particles_for(problem: Problem) -> int:
-    return max(500, 12 * problem.parameters.size)
+    return max(500, min(8 * problem.parameters.size, 1500))
 
 
 def taken(runs: Runs, rows: Indices | Mask | slice) -> Runs:

@@ -13,6 +13,7 @@ import numpy as np
 from covey.methods.emulator.multistart import Climbs, Optima, at_once
 from covey.methods.population.mixture import StudentMixture, combined, equal_mixture, fit_mixture
 from covey.methods.population.moves import Particles, Target
+from covey.methods.population.sampling import leaning
 from covey.methods.population.scales import MarginalScale
 from covey.methods.population.tempering import Population, equilibrate, joined, temper
 from covey.problem.arrays import Matrix, Vector
@@ -100,4 +101,4 @@ def widened(
         found = temper(replace(target, reference=combined(own, optima, 0.7)), rng, len(particles)).particles
         pool = joined([found[: len(particles) * 2 // 3], particles])[: len(particles)]
         particles = pool[rng.permutation(len(pool))]
-    return equilibrate(target, particles, rng, most_sweeps, optima)
+    return equilibrate(leaning(target, optima), particles, rng, most_sweeps, optima)

@@ -76,7 +76,7 @@ def _begun(sampling: Sampling, state: State) -> State:
         problem.vectorized and problem.scatter is None and settings.max_evaluations >= tuning.TRANSPORT_RUNS
     )
     few = problem.modelled.sum() <= tuning.TRANSPORT_INPUTS
-    if settings.sampler == "transport" or (settings.sampler == "auto" and cheap and few):
+    if cheap and (settings.sampler == "transport" or (settings.sampler == "auto" and few)):
         return replace(state, inner=Adaptation("transport", TUNE_IN, begin(problem)))
     if earlier and isinstance(earlier.inner, Exploration) and earlier.inner.sample:
         return replace(

@@ -80,7 +80,11 @@ def decide(sampling: Sampling, state: State) -> Action:
         if inner.searched_for < tuning.arrivals(settings.target_ess):
             return Action.SEARCH
         return Action.RELEARN if _suspect(inner) else Action.FINISH
-    if weights.count and settings.sampler == "auto" and tuning.gives_up(needed, made, runs_left(sampling)):
+    if (
+        weights.count
+        and settings.sampler != "surrogate"
+        and tuning.gives_up(needed, made, runs_left(sampling))
+    ):
         return Action.GIVE_UP
     if not lessons or not len(lessons.points):
         return Action.COLLECT
@@ -150,6 +154,8 @@ def _notes(sampling: Sampling, inner: Adaptation) -> tuple[str, ...]:
     search, exploration = inner.exploration.search, inner.exploration
     lead = "auto picked" if sampling.settings.sampler == "auto" else "Sampled with"
     notes = [f"{lead} {inner.sampler}."]
+    if sampling.settings.sampler == "transport" != inner.sampler:
+        notes.append(f"Transport needs a vectorized model, and {tuning.TRANSPORT_RUNS:,} runs to be allowed.")
     if inner.sampler == "surrogate" and inner.proposal and inner.proposal.weights.count:
         runs, worth = len(exploration.training), 1000 * inner.proposal.weights.efficiency
         notes.append(f"Its emulator has {runs:,} runs, and 1,000 proposals are worth {worth:,.0f} draws.")

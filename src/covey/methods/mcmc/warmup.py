@@ -154,7 +154,10 @@ class WarmUp:
 
     @property
     def _particles(self) -> int:
-        return max(tuning.PARTICLES, particles_for(self.explorer.problem), 8 * self.settings.chains)
+        many = self.explorer.problem.parameters.size > 64  # each is then dear to move
+        return max(
+            tuning.PARTICLES // (1 + many), particles_for(self.explorer.problem), 8 * self.settings.chains
+        )
 
     def _frozen(self, target: Target, population: Population) -> str:
         evidence, error = log_evidence(target, population, self.explorer.rng)

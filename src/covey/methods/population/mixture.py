@@ -155,6 +155,21 @@ def fit_mixture(z: Matrix, weights: Vector | None = None, most: int = MOST_COMPO
         memberships = halves
 
 
+def fit_spiked(z: Matrix, root: Matrix) -> StudentMixture:
+    """One component, with the covariance `root @ root.T` but for what the points show beyond chance.
+
+    Chance spreads a sample's eigenvalues between the edges of Marchenko and Pastur's law.
+    """
+    z = z[(abs(z) < 1e50).all(axis=1)]
+    mean, edge = z.mean(axis=0), np.sqrt(z.shape[1] / len(z))
+    white = np.linalg.solve(root, (z - mean).T)
+    values, vectors = np.linalg.eigh(white @ white.T / len(z))
+    values = np.where(
+        abs(np.sqrt(abs(values)) - 1) < 1.15 * edge, 1, np.maximum(values, 1e-8 if edge < 0.7 else 1)
+    )
+    return equal_mixture(mean[None], (root @ vectors * np.sqrt(values))[None])
+
+
 def patched(mixture: StudentMixture, z: Matrix, log_density: Vector) -> StudentMixture:
     """With a component on each particle that it covers worst, shaped by that particle's neighbours.
 

@@ -43,6 +43,7 @@ class Target:
     gradient: Callable[[Matrix], Matrix] | None = None  # by the marginal values; an approximation will do
     power: float = 1.0
     reference: StudentMixture | None = None  # on the marginal scale
+    root: Matrix | None = None  # of a covariance on that scale, to lean on where the particles are too few
 
     def scale(self, normal: bool) -> Scale:
         return NormalScale(self.parameters) if normal else MarginalScale(self.parameters)

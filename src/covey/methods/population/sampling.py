@@ -14,7 +14,7 @@ from covey.problem.arrays import Mask, Matrix, Vector
 from covey.problem.parameters import Parameters
 
 # Tempering is dear with many parameters. It starts from the prior every time with up to the first number of
-# them, when it is thorough with up to the second, and otherwise only if there is nothing else to start from.
+# them, and when it is thorough with up to the second. With more, particles are only moved.
 FEW, MANY = 12, 24
 
 
@@ -80,6 +80,43 @@ def _reweighted(target: Target, rng: np.random.Generator, count: int, previous: 
     ]
 
 
+def leaning(target: Target, optima: StudentMixture | None) -> Target:
+    """With many parameters, kernels lean on the heaviest optimum's covariance."""
+    return replace(target, root=optima.roots[0]) if optima and target.parameters.size > MANY else target
+
+
+def _apart(optima: StudentMixture, known: StudentMixture) -> list[StudentMixture]:
+    """The optima that lie far from where the particles are, if any do."""
+    apart = known.distances(optima.means).min(axis=0) > 12 * optima.means.shape[1] + 50
+    return [equal_mixture(optima.means[apart], optima.roots[apart])] if apart.any() else []
+
+
+def _moved(
+    target: Target, rng: np.random.Generator, count: int, optima: StudentMixture, previous: Tempered | None
+) -> Tempered:
+    """Many chains of MCMC, from the last particles and from any optima that those do not cover."""
+    scale, pool, guides, settled = MarginalScale(target.parameters), list[Particles](), [optima], False
+    if previous:
+        points, kept = previous.particles.points, _reweighted(target, rng, count, previous)
+        guides = _apart(optima, fit_mixture(scale.place(points), None, 2))
+        pool, settled = (
+            [kept[0].particles if kept else Particles(points, target.log_likelihood(points))],
+            bool(kept),
+        )
+    for guide in guides:
+        points, log_prior = scale.locate(guide.sample(rng, count // 4 if pool else count))
+        pool, settled = [*pool, Particles(points, target.evaluate(points, log_prior))], False
+    particles = joined(pool)
+    rows = rng.permutation(np.flatnonzero(np.isfinite(particles.log_likelihood)))
+    if len(rows) < 20:
+        return temper(replace(target, reference=stand_in(target.parameters)), rng, count)
+    rounds = (1, 1) if settled else (3, 8)
+    particles, _ = spread(
+        leaning(target, optima), particles[np.resize(rows, count)], rng, rounds, optima if guides else None
+    )
+    return Tempered(particles, 0.0, particles.points[:0])
+
+
 def populate(
     target: Target,
     rng: np.random.Generator,
@@ -96,14 +133,14 @@ def populate(
     more than `tempered` particles.
     """
     parameters, scale = target.parameters, MarginalScale(target.parameters)
+    if optima and parameters.size > MANY:
+        return _moved(target, rng, count, optima, previous)
     sources, wanted = _reweighted(target, rng, count, previous) if previous else [], count
     count = min(count, tempered)
     guides, fringe = [optima] if optima else [], np.zeros((0, parameters.size))
     if previous and (parameters.size > FEW or not sources):
         known = fit_mixture(scale.place(previous.particles.points), None, 8)
-        if optima and parameters.size > FEW:  # only optima that lie apart from the particles are followed
-            apart = known.distances(optima.means).min(axis=0) > 12 * parameters.size + 50
-            guides = [equal_mixture(optima.means[apart], optima.roots[apart])] if apart.any() else []
+        guides = _apart(optima, known) if optima and parameters.size > FEW else guides
         guides += [] if sources else [known]
     if parameters.size <= (MANY if thorough else FEW) or not (sources or guides):
         pinning = noise is not None and noise.which.any()

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from covey.methods.population.mixture import MOST_COMPONENTS, StudentMixture, fit_mixture, patched
+from covey.methods.population.mixture import MOST_COMPONENTS, StudentMixture, fit_mixture, fit_spiked, patched
 from covey.methods.population.moves import Folds, Kernel, Mover, Particles, Target
 from covey.methods.population.scales import MarginalScale
 from covey.methods.population.weights import effective_count, log_mean, normalised, possible, resample
@@ -15,6 +16,7 @@ KEPT_SHARE = 0.4  # of the effective sample size, from one temperature to the ne
 MOST_STAGES = 150
 STAGE_SWEEPS, STAGE_CORRELATION = 4, 0.4  # a stage moves its particles this often, or until this
 MIXED, UNMIXED = 0.15, 0.4  # particles are new once their correlation is under one, and stuck over the other
+MOST_SELF_FITTED = 6  # parameters; with more, a mixture that has seen the particles shrinks them
 MOST_PATCHED = 12  # parameters; with more, a particle's neighbours are not near it
 FRINGE = 0.2  # the power at which tempering shows the posterior's surroundings
 HAMILTONIAN_BELOW = 0.25  # the acceptance of independence moves, under which gradients are worth their cost
@@ -54,6 +56,8 @@ def _fitted(
 ) -> StudentMixture:
     scale = target.scale(normal)
     z = scale.place(particles.points)
+    if target.root is not None and not normal:
+        return fit_spiked(z, target.root)
     mixture = fit_mixture(z, weights, most)
     if z.shape[1] > MOST_PATCHED or weights is not None:
         return mixture
@@ -131,12 +135,16 @@ def temper(target: Target, rng: np.random.Generator, count: int) -> Tempered:
         # The normal scale has its turn only while it does about as well.
         turn = kernels[-1].independent > kernels[0].independent - 0.15 and not kernels[0].leap
         tempered, which = replace(target, power=power), stage % len(kernels) if turn else 0
-        fitted = replace(
-            kernels[which],
-            mixture=_fitted(tempered, particles, weights, kernels[which].normal, MOST_COMPONENTS // 2),
-        )
-        particles = particles[resample(rng, weights, count)]
-        walk = Mover(tempered, fitted, particles)
+        kernel, rows = kernels[which], resample(rng, weights, count)
+        fit = partial(_fitted, tempered, normal=kernel.normal, most=MOST_COMPONENTS // 2)
+        if target.parameters.size <= MOST_SELF_FITTED or len(particles) < 20:
+            kernel, folds = replace(kernel, mixture=fit(particles, weights)), None
+        else:
+            second = np.argsort(np.argsort(weights)) % 2 == 0
+            first, other = (fit(particles[fold], weights[fold] + 1e-100) for fold in (second, ~second))
+            folds = Folds((first, other), second[rows])
+        particles = particles[rows]
+        walk = Mover(tempered, kernel, particles, folds)
         for _ in range(STAGE_SWEEPS):
             _tuned(tempered, walk, rng)
             if correlation(target, particles, walk.particles) < STAGE_CORRELATION:
@@ -177,6 +185,7 @@ def spread(
     `extra`, on the marginal scale, offers jumps to modes that have too few particles for a component.
     """
     kernels, history = _unfitted(), list[Vector]()
+    kernels[0] = replace(kernels[0], leap=0.2 if target.gradient and target.root is not None else 0.0)
     for number in range(1, rounds[1] + 1):
         if extra:
             walk = Mover(target, Kernel(extra, False), particles)
@@ -192,7 +201,8 @@ def spread(
             break
         # In units of the sampling error, the particles' spread and centre have stopped changing.
         u = target.parameters.to_normal(particles.points).clip(-1e6, 1e6)
-        moments = np.hstack([u, abs(u - np.median(u, axis=0)), particles.log_likelihood[:, None]])
+        gaps = abs(u - np.median(u, axis=0))
+        moments = np.column_stack([u, gaps, gaps.mean(axis=1), particles.log_likelihood])
         history.append(moments.mean(axis=0))
         if (
             number >= rounds[0]
@@ -217,6 +227,8 @@ def equilibrate(
     kernels = [replace(k, mixture=_fitted(target, fitted, None, k.normal, MOST_COMPONENTS)) for k in kernels]
     kernels.sort(key=lambda kernel: -kernel.independent - kernel.leap)
     chosen = (*kernels, *([Kernel(extra, False, 0.5, kernels[0].step)] if extra else []))
+    if kernels[0].leap and target.root is not None and kernels[1].independent < 0.32:
+        chosen = chosen[:1]  # no other move is ever accepted
     start, sweeps, left = particles, 0, 1.0
     while left > MIXED and sweeps < most_sweeps:
         particles, sweeps = advance(target, chosen, particles, rng, range(sweeps, sweeps + 1)), sweeps + 1
