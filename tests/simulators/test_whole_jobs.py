@@ -43,7 +43,10 @@ def test_six_digits_and_a_rare_hang_do_no_harm(tmp_path):
     count = f'log_ = "{tmp_path}/runs"; print "" >> log_; close(log_); while ((getline < log_) > 0) n++'
     job = boxbod(tmp_path, count + '; if (n % 400 == 0) system("sleep 600")')
     result, _ = run(job, 'methods=["vbayes", "sqp", "mcmc"]', "experiments.main.timeout=1")
-    assert list(tmp_path.glob("job.h5.failures/run-1/boxbod.awk"))
+    # Each hang is made again, works, and so leaves no mark.
+    starts = len((tmp_path / "runs").read_text().splitlines())
+    assert starts > 400 and starts >= result.checkpoint.evaluations + starts // 400
+    assert not any(cost.account.failed for cost in result.checkpoint.costs.values())
     for name, expected in reference("boxbod")["parameters"].items():
         draws = result.draws[name]
         squares = (draws - expected["mean"]) ** 2

@@ -24,10 +24,11 @@ def sure(state: Exploration) -> bool:
     return state.assessment.unexplored < UNEXPLORED and state.assessment.error < ERROR
 
 
-def settled(state: Exploration) -> bool:
+def settled(state: Exploration, scanned: bool = True) -> bool:
+    """Without `scanned`, whether it would be once the lines were."""
     surprises = [wave.surprise for wave in state.waves[-len(SURPRISES) :]]
     tested = len(surprises) == len(SURPRISES) and all(np.less(surprises, SURPRISES))
-    return tested and sure(state)
+    return tested and sure(state) and (state.scanned or not scanned)
 
 
 def _doubts(explorer: Explorer, population: Population) -> tuple[str, ...]:

@@ -50,6 +50,7 @@ class Exploration:
     waves: tuple[Wave, ...] = ()
     waved: int = 0  # runs of the design and the waves
     climbed_to: float = -inf  # the best run's height when a climb last set out from it
+    scanned: bool = False  # the lines through the best point have been
     rounds: int = 0
     discount: float = 0.0  # of unsure regions, once climbs from them have found nothing
     inherited: int = 0  # stored runs that it began with, counting only those well apart

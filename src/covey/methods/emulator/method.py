@@ -10,7 +10,9 @@ from covey.errors import InputError
 from covey.methods.emulator.answer import PARTICLES, answer, settled, sure
 from covey.methods.emulator.exploration import Exploration, begin
 from covey.methods.emulator.explorer import Explorer
+from covey.methods.emulator.lines import scan
 from covey.methods.emulator.waves import set_out, wave, wave_size
+from covey.methods.emulator.witness import look_elsewhere
 from covey.methods.protocol import Context, Method, MethodState
 from covey.problem.arrays import record
 from covey.problem.posterior import Problem
@@ -37,6 +39,10 @@ def advance(explorer: Explorer, batch: int, budget: float) -> MethodState | None
         confirming = state.inherited >= 8 and sure(state)  # stored runs have done the exploring
         wave(explorer, batch or (4 if confirming else wave_size(explorer)))
         explorer.refit()
+    state = explorer.state
+    due = not state.scanned and settled(state, scanned=False)
+    if due and state.emulator and len(starts := scan(explorer, state.emulator.whitening.point)):
+        look_elsewhere(explorer, 0, starts)
     going = runnable and explorer.remaining > 0 and not explorer.state.hopeless
     if going and not settled(explorer.state):
         return None

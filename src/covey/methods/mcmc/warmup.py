@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from covey.methods.emulator import waves, witness
+import numpy as np
+
+from covey.methods.emulator import lines, waves, witness
 from covey.methods.emulator.experts import scatter_of
 from covey.methods.emulator.exploration import Exploration, lacked
 from covey.methods.emulator.explorer import Explorer, particles_for
@@ -99,7 +101,8 @@ class WarmUp:
         state, search = self.explorer.state, self.explorer.state.search
         many = search.arrivals(state.assessment.bar - 2) >= self._arrivals - state.inherited // 2
         settled = many and state.assessment.speculative < tuning.SPECULATIVE and not state.discount
-        return search.runs >= self.inner.search_until and (settled or search.runs > self._search_budget)
+        done = settled or search.runs > self._search_budget
+        return done and state.scanned and search.runs >= self.inner.search_until
 
     def _next(self) -> str:
         """Waves go on while they are likely to save more runs than they cost."""
@@ -142,8 +145,15 @@ class WarmUp:
                 else self._arrivals
             )
             count = min(runs * before.starts // max(before.runs, 1), most)
+        if (
+            state.emulator
+            and not state.scanned
+            and (self.inner.searched_for or state.assessment.speculative < 0.5)
+        ):
+            more = lines.scan(self.explorer, state.emulator.whitening.point)
+            starts, count = np.vstack([starts, more]), count + len(more)
         optima, find = witness.look_elsewhere(self.explorer, int(max(count, len(starts) + 6, 8)), starts)
-        self._climbed(optima if len(starts) else None)
+        self._climbed(None if self.inner.climbed else optima)
         self.inner = replace(self.inner, searched_for=self._arrivals)
         if find < tuning.FIND:
             return self._next()
@@ -206,6 +216,13 @@ class WarmUp:
             )
             if explorer.state.hopeless or (doubling and not explorer.state.search.gained(before)):
                 break
+        if (
+            (found := explorer.state.search.points) is not None
+            and len(found)
+            and not explorer.state.hopeless
+            and len(more := lines.scan(explorer, found[0]))
+        ):
+            witness.search(explorer, more, learn=False)
         self.inner = replace(self.inner, searched_for=self._arrivals)
 
     def _transport(self) -> str:
