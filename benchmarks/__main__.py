@@ -6,6 +6,8 @@ import sys
 
 NAMES = (
     "samplers",
+    "reliability",
+    "emulator",
     "peers",
     "gaussians",
     "discrepancy",

@@ -24,6 +24,7 @@ CASES = (
     "two_modes",
     "boxbod_plateau",
     "eight_schools",
+    "lotka_volterra",
 )
 LARGE = (
     ("conduction", 100, 200),

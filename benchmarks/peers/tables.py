@@ -17,7 +17,7 @@ from covey.errors import listing
 
 SEEDS = (1, 2, 3)
 RUNS_NOTES = f"""
-Every model run counts: least squares, scouting, warm-up and checks. ESS is the least bulk or tail ESS of \
+Every model run counts: least squares, searches, warm-up and checks. ESS is the least bulk or tail ESS of \
 any parameter, from arviz-stats. One NUTS gradient counts as one run, which takes a differentiable model; \
 by finite differences it would cost one more for each parameter. Runs to ESS {ENOUGH} are medians of \
 {len(SEEDS)} seeds. Covey (vectorized = false) stops by its own rule, and a peer is stopped with hindsight, \

@@ -10,6 +10,9 @@ from support import cases, reference, require
 import covey
 
 pytestmark = [pytest.mark.validate, pytest.mark.filterwarnings("ignore:This result is not to be trusted")]
+SOLID = (
+    "the draws have a second mode, at sig = 3.51, where real runs meet the data but the reference has none"
+)
 
 
 @pytest.mark.parametrize(
@@ -17,7 +20,7 @@ pytestmark = [pytest.mark.validate, pytest.mark.filterwarnings("ignore:This resu
     [
         ("hard/jitter", "jitter", 600, 0.3),
         ("hard/stochastic", "random", 600, 0.3),
-        ("programs/argon", "stochastic", 200, 1),
+        pytest.param("programs/argon", "stochastic", 200, 1, marks=pytest.mark.xfail(reason=SOLID)),
     ],
 )
 def test_a_model_that_scatters(name, kind, runs, within):
@@ -26,10 +29,8 @@ def test_a_model_that_scatters(name, kind, runs, within):
         covey.load_job(cases() / name / "job.toml", {"methods": ["emulator"], "max_evaluations": runs})
     )
     expected = reference(name)["parameters"]
-    # Argon's reference is of the liquid. Above this size the crystal does not melt, and meets the data again.
-    kept = result.draws["sig"] < 3.47 if "sig" in expected else ...
-    shifts = [(result.draws[key][kept].mean() - each["mean"]) / each["sd"] for key, each in expected.items()]
-    widths = [result.draws[key][kept].std() / each["sd"] for key, each in expected.items()]
+    shifts = [(result.draws[key].mean() - each["mean"]) / each["sd"] for key, each in expected.items()]
+    widths = [result.draws[key].std() / each["sd"] for key, each in expected.items()]
     assert result.study.scatter.kind == kind and np.abs(shifts).max() < within
     assert np.abs(np.subtract(widths, 1)).max() < 0.25
 

@@ -132,7 +132,7 @@ class Methods:
             self._keep(name, state)
             self._checkpointer.stage(self.checkpoint)
             self._checkpointer.commit_if_due()
-            self._doing = f"{name} {state.phase}".rstrip()
+            self._doing = name if state.done else f"{name} {state.phase}".rstrip()
         self._ensemble.always_share = False
         books.change(method="")
         books.save()

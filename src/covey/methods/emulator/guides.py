@@ -55,6 +55,6 @@ def unsure_particles(emulated: EmulatedLikelihood, noise: BestNoise, rng: np.ran
 
     def log_likelihood(points: Matrix) -> Vector:
         found = emulated(points)
-        return found.proposal + 2 * np.log(found.need.clip(0.01))
+        return np.asarray(found.proposal + 2 * np.log(found.need.clip(0.01)))
 
     return temper_pinned(Target(emulated.problem.parameters, log_likelihood), rng, 400, noise).particles

@@ -34,12 +34,12 @@ def _unsure_of(explorer: Explorer, point: Vector, index: int) -> bool:
 
 
 def _dips(sizes: Vector) -> Mask:
-    """The values that are the least of their three neighbours on each side, and well below some on both."""
+    """The values that are the least of their neighbours, and well below some of the three on each side."""
     if not len(sizes):
         return np.zeros(0, bool)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(sizes, 3, "reflect"), 7)
     rims = np.minimum(windows[:, :3].max(axis=1), windows[:, 4:].max(axis=1))
-    return np.asarray((sizes == windows.min(axis=1)) & (sizes < 0.8 * rims))
+    return np.asarray((sizes == windows[:, 2:5].min(axis=1)) & (sizes < 0.8 * rims))
 
 
 def scan(explorer: Explorer, point: Vector) -> Matrix:
@@ -73,9 +73,9 @@ def scan(explorer: Explorer, point: Vector) -> Matrix:
             ]
             wanted[i] = explorer.rng.permutation(middles)[: room // len(shares)]
     explorer.state = replace(explorer.state, scanned=explorer.remaining >= len(points))
-    sizes = {i: np.nan_to_num(np.linalg.norm(changes[i], axis=1), nan=np.inf) for i in shares}
-    dips = {i: _dips(sizes[i]) for i in shares}
+    misfits = {i: np.nan_to_num(np.linalg.norm(changes[i], axis=1), nan=np.inf) for i in shares}
+    dips = {i: _dips(misfits[i]) for i in shares}
     points = np.vstack([_along(explorer, point, i, shares[i][dips[i]]) for i in shares])
     return points[
-        np.argsort(np.concatenate([sizes[i][dips[i]] for i in shares]), kind="stable")[:MOST_STARTS]
+        np.argsort(np.concatenate([misfits[i][dips[i]] for i in shares]), kind="stable")[:MOST_STARTS]
     ]

@@ -41,8 +41,8 @@ def advance(explorer: Explorer, batch: int, budget: float) -> MethodState | None
         explorer.refit()
     state = explorer.state
     due = not state.scanned and settled(state, scanned=False)
-    if due and state.emulator and len(starts := scan(explorer, state.emulator.whitening.point)):
-        look_elsewhere(explorer, 0, starts)
+    if due and state.emulator and len(dips := scan(explorer, state.emulator.whitening.point)):
+        look_elsewhere(explorer, 0, dips[:0], dips)
     going = runnable and explorer.remaining > 0 and not explorer.state.hopeless
     if going and not settled(explorer.state):
         return None

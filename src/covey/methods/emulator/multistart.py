@@ -50,6 +50,7 @@ class Climbs:
         emulated: EmulatedLikelihood | None,
         shortest: float,
         perturbation: tuple[np.random.Generator, Matrix] | None = None,
+        narrow: Mask | bool = False,
     ) -> None:
         self._problem, self._run, self._emulated, self._shortest = problem, run, emulated, shortest
         self._parameters, self._scale = problem.parameters, MarginalScale(problem.parameters)
@@ -81,7 +82,8 @@ class Climbs:
         self._anchors = np.where(widths | self._parameters.endless, 0, anchors)
         self._noise_steps, self._costs = np.full(starts.shape, 0.1), np.full(count, np.inf)
         self._slopes = np.zeros((count, len(self._inputs), problem.observations))  # by the marginal values
-        self._radius, self._last = np.full(count, 1.0 + len(self._inputs) ** 0.5 / 2), np.full(count, 0.2)
+        self._radius = np.full(count, 1.0 + len(self._inputs) ** 0.5 / 2)
+        self._last = np.where(narrow, 0, np.full(count, 0.2))  # step, which sizes the differences
         self._wanted, self._fresh = self._alive.copy(), np.zeros(count, bool)  # finite differences
         self._foreseen = np.zeros(count, bool)
         self._failures, self._steps_taken = np.zeros(count, int), 0
@@ -317,12 +319,16 @@ def climb(
     emulated: EmulatedLikelihood | None = None,
     shortest: float = 1e-6,
     rounds: int = MOST_ROUNDS,
+    narrow: int = 0,
 ) -> Optima:
-    """Climbs end early once `allowed` is false. `shortest` is the least step of a finite difference."""
-    together = at_once(problem)
+    """Climbs end early once `allowed` is false. `shortest` is the least step of a finite difference.
+
+    The last `narrow` starts are in basins that the usual differences would step out of.
+    """
+    together, fine = at_once(problem), np.arange(len(starts)) >= len(starts) - narrow
     parts = [
-        Climbs(problem, run, starts[first : first + together], emulated, shortest).climb(bar, allowed, rounds)
-        for first in range(0, len(starts), together)
+        Climbs(problem, run, starts[rows], emulated, shortest, narrow=fine[rows]).climb(bar, allowed, rounds)
+        for rows in (slice(first, first + together) for first in range(0, len(starts), together))
     ]
     longest = max(part.paths.shape[1] for part in parts)
     paths = [np.pad(p.paths, ((0, 0), (0, longest - p.paths.shape[1]), (0, 0)), "edge") for p in parts]

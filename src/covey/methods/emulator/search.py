@@ -23,6 +23,7 @@ class Search:
     runs: int = 0
     ends: Vector | None = None  # every climb's log likelihood
     points: Matrix | None = None  # the distinct optima that may hold mass
+    heights: Vector | None = None  # their log likelihoods
     roots: Array | None = None
     log_masses: Vector | None = None  # by Laplace's approximation
 
@@ -56,10 +57,11 @@ def noted(search: Search, parameters: Parameters, optima: Optima, runs: int) -> 
     """An optimum within a heavier one's Gaussian adds nothing."""
     scale, size = MarginalScale(parameters), parameters.size
     points, roots, ends = optima.points, optima.roots, optima.log_likelihood
-    masses = log_masses(parameters, optima)
-    if search.points is not None and search.roots is not None and search.log_masses is not None:
+    masses, heights = log_masses(parameters, optima), optima.log_likelihood
+    if search.points is not None:
+        assert search.heights is not None and search.roots is not None and search.log_masses is not None
         points, roots = np.vstack([search.points, points]), np.vstack([search.roots, roots])
-        masses = np.append(search.log_masses, masses)
+        masses, heights = np.append(search.log_masses, masses), np.append(search.heights, heights)
     z, kept, covered = scale.place(points), list[int](), masses <= masses.max() - NEGLIGIBLE - size
     for index in np.argsort(-masses, kind="stable").tolist():
         if not covered[index] and len(kept) < min(MOST_OPTIMA, max(2, OPTIMA_VALUES // size**2)):
@@ -72,6 +74,7 @@ def noted(search: Search, parameters: Parameters, optima: Optima, runs: int) -> 
         runs=search.runs + runs,
         ends=ends,
         points=points[kept],
+        heights=heights[kept],
         roots=roots[kept],
         log_masses=masses[kept],
     )

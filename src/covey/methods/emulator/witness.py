@@ -10,7 +10,8 @@ from covey.methods.emulator.multistart import Optima, climb
 from covey.methods.emulator.propriety import DROP, exact_fit
 from covey.methods.emulator.search import noted, prior_design
 from covey.methods.population.scales import MarginalScale
-from covey.problem.arrays import Matrix
+from covey.methods.population.weights import normalised
+from covey.problem.arrays import Mask, Matrix, Vector
 
 
 def _recentred(explorer: Explorer, optima: Optima) -> Optima:
@@ -41,18 +42,22 @@ def _recentred(explorer: Explorer, optima: Optima) -> Optima:
     )
 
 
-def search(explorer: Explorer, starts: Matrix, learn: bool = True, thorough: bool = False) -> Optima:
-    """Climb from these starts, and note where the climbs end. `thorough` ones trust no emulator."""
+def search(
+    explorer: Explorer, starts: Matrix, learn: bool = True, thorough: bool = False, dips: Matrix | None = None
+) -> Optima:
+    """Climb from these starts and a scan's dips, and note the ends. `thorough` ones trust no emulator."""
+    dips = starts[:0] if dips is None else dips
     problem, state, before = explorer.problem, explorer.state, explorer.remaining
     shortest = 0.1 if problem.scatter is not None else 1e-4 if learn else 1e-6
     optima = climb(
         problem,
         lambda points, telling: explorer.run(points, learn if thorough else telling & learn),
-        starts,
+        np.vstack([starts, dips]),
         lambda: explorer.remaining > 0,
         state.assessment.bar,
         explorer.emulated if learn and not thorough else None,
         shortest,
+        narrow=len(dips),
     )
     logs = optima.log_likelihood
     if (
@@ -69,8 +74,10 @@ def search(explorer: Explorer, starts: Matrix, learn: bool = True, thorough: boo
     return optima
 
 
-def look_elsewhere(explorer: Explorer, count: int, starts: Matrix) -> tuple[Optima, float]:
-    """Climb from these starts, from where the emulator is unsure, and from the prior; then refit.
+def look_elsewhere(
+    explorer: Explorer, count: int, starts: Matrix, dips: Matrix | None = None
+) -> tuple[Optima, float]:
+    """Climb from these starts and dips, from where the emulator is unsure, and from the prior; then refit.
 
     Returns the share of the mass that the emulator lacked, if a climb vouches for that.
     """
@@ -79,7 +86,7 @@ def look_elsewhere(explorer: Explorer, count: int, starts: Matrix) -> tuple[Opti
         points = np.unique(sample.particles.points[earlier(sample.particles.points).speculative], axis=0)
         starts = np.vstack([starts, explorer.rng.permutation(points)[: count // 2]])
     more = prior_design(explorer.problem.parameters, explorer.rng, max(count - len(starts), 1))
-    optima = search(explorer, np.vstack([starts, more]))
+    optima = search(explorer, np.vstack([starts, more]), dips=dips)
     explorer.refit(thorough=True)
     logs, sample = optima.log_likelihood, explorer.state.sample
     if not (earlier and explorer.emulated and sample):
@@ -90,3 +97,22 @@ def look_elsewhere(explorer: Explorer, count: int, starts: Matrix) -> tuple[Opti
     return optima, lacked(
         earlier, explorer.emulated, sample.particles.points, np.inf
     ) if vouched.any() else 0.0
+
+
+def overlooked(explorer: Explorer) -> Vector:
+    """Each optimum's share of the mass, by Laplace's approximation, if the proposal lacks it; else 0."""
+    found, emulated = explorer.state.search, explorer.emulated
+    if emulated is None or found.points is None or found.log_masses is None or not len(found.points):
+        return np.zeros(0)
+    lacking = found.heights > emulated(found.points).proposal + UNDERWEIGHT
+    return np.where(lacking, normalised(found.log_masses), 0)
+
+
+def revisit(explorer: Explorer, optima: Mask) -> None:
+    """Learn from runs around these optima: a climb's own may be too few for a mode to be told apart."""
+    found, scale = explorer.state.search, MarginalScale(explorer.problem.parameters)
+    assert found.points is not None and found.roots is not None
+    steps = explorer.rng.standard_normal((4 * explorer.inputs + 4, *found.points[optima].shape))
+    z = scale.place(found.points[optima]) + 1.5 * np.einsum("oij,noj->noi", found.roots[optima], steps)
+    explorer.run(scale.points(z.reshape(-1, z.shape[-1])))
+    explorer.refit(thorough=True)

@@ -6,6 +6,7 @@ UNEXPLORED = 0.05  # the share of the mass where the emulator is unsure, under w
 SPECULATIVE = 0.02  # the share of the proposal that rests on doubt alone, above which the search goes on
 SEARCH_RUNS = 500  # times the root of the inputs: runs after which a search with no finds ends
 FIND = 0.008  # the share of the mass which, if a proposal lacked it, is a find
+REVISITS = 4  # rounds of runs around optima that the proposal lacks
 
 PARTICLES = 1500
 POOR = 0.6  # effective samples for each run, below which the emulator learns from the draws' runs

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from covey.methods.emulator import lines, waves, witness
 from covey.methods.emulator.experts import scatter_of
 from covey.methods.emulator.exploration import Exploration, lacked
@@ -51,6 +49,8 @@ class Adaptation:
     blocks: int = 0
     searched_for: int = 0  # the arrivals that the last search wanted
     search_until: int = 0  # the search's runs, which each find raises
+    revisits: int = 0  # of optima that the proposal lacked
+    overlooked: float = 0.0  # the share of the mass in those that it still lacks
 
 
 def true_target(explorer: Explorer) -> Target:
@@ -145,14 +145,11 @@ class WarmUp:
                 else self._arrivals
             )
             count = min(runs * before.starts // max(before.runs, 1), most)
-        if (
-            state.emulator
-            and not state.scanned
-            and (self.inner.searched_for or state.assessment.speculative < 0.5)
-        ):
-            more = lines.scan(self.explorer, state.emulator.whitening.point)
-            starts, count = np.vstack([starts, more]), count + len(more)
-        optima, find = witness.look_elsewhere(self.explorer, int(max(count, len(starts) + 6, 8)), starts)
+        due = not state.scanned and (self.inner.searched_for or state.assessment.speculative < 0.5)
+        dips = lines.scan(self.explorer, state.emulator.whitening.point) if due and state.emulator else None
+        optima, find = witness.look_elsewhere(
+            self.explorer, int(max(count, len(starts) + 6, 8)), starts, dips
+        )
         self._climbed(None if self.inner.climbed else optima)
         self.inner = replace(self.inner, searched_for=self._arrivals)
         if find < tuning.FIND:
@@ -175,6 +172,12 @@ class WarmUp:
         return COLLECTION
 
     def _tune_in(self) -> str:
+        shares = witness.overlooked(self.explorer)
+        self.inner = replace(self.inner, overlooked=float(shares.sum()))
+        if shares.sum() > tuning.FIND and self.inner.revisits < tuning.REVISITS:
+            witness.revisit(self.explorer, shares > tuning.FIND / 20)
+            self.inner = replace(self.inner, fresh=True, revisits=self.inner.revisits + 1)
+            return TUNE_IN
         population, emulated = self.explorer.settle(self._particles), self.explorer.emulated
         if population is None or emulated is None:
             return WAVES
@@ -222,7 +225,7 @@ class WarmUp:
             and not explorer.state.hopeless
             and len(more := lines.scan(explorer, found[0]))
         ):
-            witness.search(explorer, more, learn=False)
+            witness.search(explorer, more[:0], learn=False, dips=more)
         self.inner = replace(self.inner, searched_for=self._arrivals)
 
     def _transport(self) -> str:
