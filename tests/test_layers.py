@@ -4,6 +4,7 @@ import ast
 import graphlib
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from support import ROOT
@@ -91,3 +92,13 @@ def test_help_imports_nothing_slow():
         check=True,
     )
     assert "predict" in done.stdout and "numpy" not in done.stderr
+
+
+def test_no_class_name_is_used_for_two_things():
+    names = Counter(
+        node.name
+        for path in (ROOT / "src").rglob("*.py")
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert names and not [name for name, count in names.items() if count > 1]

@@ -5,6 +5,7 @@ import pytest
 import support
 from mcmc import trials
 from mcmc.error_bars import POSTERIORS, scaled_errors
+from mcmc.posteriors import job_of
 
 pytestmark = pytest.mark.validate
 
@@ -34,3 +35,22 @@ def test_the_emulator_is_never_confidently_wrong(name):
 @pytest.mark.parametrize("name", POSTERIORS)
 def test_error_bars_are_honest(name):
     assert np.sqrt(np.mean(scaled_errors(name, range(100)) ** 2, axis=0)).max() < 1.3
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_forty_aliases_are_weighed_or_refused(seed):
+    """Every alias fits equally well, so each holds mass in proportion to its prior density."""
+    t, frequency, period = np.arange(1, 17) / 12, 6.0, 24 * np.pi
+    y = 2.5 * np.exp(-t) * np.cos(frequency * t) + 0.02 * np.random.default_rng(seed).normal(size=len(t))
+    parameters = {
+        name: {"prior": "loguniform", "lower": lower, "upper": upper}
+        for name, lower, upper in [("a", 0.1, 50), ("k", 0.05, 20), ("w", 0.5, 19.5 * period)]
+    }
+
+    def model(p, x):
+        return p["a"] * np.exp(-p["k"] * x["t"]) * np.cos(p["w"] * x["t"])
+
+    run = support.sample(job_of(parameters, model, {"t": t, "y": y}, {"sd": 0.02}, vectorized=False), seed)
+    aliases = np.append(frequency, np.arange(1, 20)[:, None] * period + [-frequency, frequency])
+    share = (1 / frequency) / (1 / aliases).sum()
+    assert run.state.doubts or np.mean(run.draws[..., 2] < period / 2) == pytest.approx(share, abs=0.06)

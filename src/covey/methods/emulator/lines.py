@@ -53,7 +53,8 @@ def scan(explorer: Explorer, point: Vector) -> Matrix:
         return np.zeros((0, len(point)))
     best = problem.residuals(point, explorer.run(point[None], learn=False)[0])
     changes = {i: np.zeros((0, problem.observations)) for i in shares}
-    wanted = dict.fromkeys(shares, np.append((np.arange(FIRST) + 0.5) / FIRST, [0.002, 0.998]))
+    shift = explorer.rng.uniform(0.1, 0.9)  # so that a second scan sees other points
+    wanted = dict.fromkeys(shares, np.append((np.arange(FIRST) + shift) / FIRST, [0.002, 0.998]))
     for _ in range(1 + BISECTIONS):
         points = np.vstack([_along(explorer, point, i, new) for i, new in wanted.items()])
         if not 0 < len(points) <= min(room, explorer.remaining):

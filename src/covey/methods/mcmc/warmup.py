@@ -150,6 +150,13 @@ class WarmUp:
         optima, find = witness.look_elsewhere(
             self.explorer, int(max(count, len(starts) + 6, 8)), starts, dips
         )
+        if (
+            dips is not None
+            and len(dips) > self.explorer.inputs
+            and self.explorer.state.search.gained(before)
+        ):
+            # Where a line has had other narrow modes, it may have more, and doubt is not to be discounted.
+            self.explorer.state = replace(self.explorer.state, scanned=False, discount=0.0)
         self._climbed(None if self.inner.climbed else optima)
         self.inner = replace(self.inner, searched_for=self._arrivals)
         if find < tuning.FIND:
