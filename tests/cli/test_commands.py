@@ -24,7 +24,8 @@ def test_check_says_what_it_read_and_what_it_will_cost_and_writes_nothing(tmp_pa
         "max_evaluations = 1,000,000",
     ):
         assert words in done.stdout
-    assert done.stderr.split() == ["ran"] and os.listdir(tmp_path) == ["job"]
+    # The start, two runs for the scatter, and one for whether it reads the noise parameter.
+    assert done.stderr.split() == ["ran"] * 4 and os.listdir(tmp_path) == ["job"]
 
 
 def test_summary_prints_what_run_printed_and_the_same_as_json(tmp_path):
