@@ -170,7 +170,11 @@ class Explorer:
             return
         self.state = replace(self.state, sample=sample, assessment=assess(self.emulated, particles.points))
         best = particles.points[self.emulated(particles.points[:200]).plain.argmax()]
-        self.give_up(adrift(self.problem, particles.points) or exact_fit(self.problem, best))
+        # Particles that rest on the emulator's doubt alone say nothing of the real posterior.
+        if self.problem.parameters.endless.any():
+            firm = particles.points[~self.emulated(particles.points).speculative]
+            self.give_up(adrift(self.problem, firm) if len(firm) else "")
+        self.give_up(exact_fit(self.problem, best))
 
     @property
     def noise(self) -> BestNoise:
