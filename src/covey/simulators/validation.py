@@ -33,6 +33,7 @@ MISREAD = re.compile(
 )
 MISREADINGS = 3
 NEGLIGIBLE = 1e-3  # noise sds: a change in the outputs this small cannot move the posterior
+REPEATS = 8  # of a model that scatters, at most: a few repeats may agree closely by chance
 
 
 @dataclass(frozen=True)
@@ -205,7 +206,7 @@ def unreproduced(
         gaps = np.array([_gap(term, point, old, runs.outputs[0]) for term in problem.terms])
         if problem.scatter is not None and reseeded:
             gaps[gaps < 4 * np.array([_gap(t, point, old, old + problem.scatter) for t in problem.terms])] = 0
-        for _ in range(3):
+        for _ in range(REPEATS):
             if gaps.max() > NEGLIGIBLE and (again := _persistently(evaluate, point)).ok[0]:
                 scatter = np.array(
                     [_gap(term, point, runs.outputs[0], again.outputs[0]) for term in problem.terms]
