@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import covey
 from covey.job.settings import default_chains
@@ -25,6 +26,7 @@ from covey.parallel.ensemble import RankEnsemble
 from covey.problem.seams import Runs
 
 ROOT = Path(__file__).parent.parent
+threadpool_limits(1)  # as `covey.run` does, for tests that call a method directly
 
 
 def cases():
