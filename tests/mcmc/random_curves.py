@@ -94,7 +94,7 @@ def curve_of(seed):
     )
 
 
-def _annealed(curve, rng):
+def _annealed(curve, rng, moves):
     """(parameter, particle)"""
     scores = rng.normal(size=(len(curve.priors), PARTICLES))
     logs, left = curve.log_likelihood(scores), 1.0
@@ -105,7 +105,7 @@ def _annealed(curve, rng):
                 break
         survivors, left = rng.choice(PARTICLES, PARTICLES, p=weights), left - rise
         scores, logs = scores[:, survivors], logs[survivors]
-        for _ in range(MOVES if left else 6 * MOVES):
+        for _ in range(moves if left else 6 * moves):
             pair = rng.integers(PARTICLES, size=(2, PARTICLES))
             tried = scores + (scores[:, pair[0]] - scores[:, pair[1]]) * np.minimum(
                 2 ** rng.uniform(-4, 1, PARTICLES), 1
@@ -122,10 +122,10 @@ def _shares(draws, quantiles):
     return (draws < quantiles[..., None]).mean(axis=2)
 
 
-def reference_of(curve, seed):
+def reference_of(curve, seed, moves=MOVES):
     """Quantiles (level, parameter), or None."""
     with np.errstate(all="ignore"):
-        first, second = (_annealed(curve, np.random.default_rng([seed, run])) for run in (1, 2))
+        first, second = (_annealed(curve, np.random.default_rng([seed, run]), moves) for run in (1, 2))
     gaps = abs(_shares(first, np.quantile(second, LEVELS, axis=1)).T - LEVELS)
     agreed = (gaps < 5 * np.sqrt(LEVELS * (1 - LEVELS) / PARTICLES) + 0.002).all()
     return np.quantile(np.hstack([first, second]), LEVELS, axis=1) if agreed else None

@@ -51,10 +51,14 @@ def on_curve(seed, methods):
     curve = random_curves.curve_of(seed)
     if (quantiles := random_curves.reference_of(curve, seed)) is None:
         return None
-    return [
-        attempt(curve.job(), method, seed, lambda draws: random_curves.misses(draws, quantiles))
-        for method in methods
-    ]
+
+    def faults(draws):
+        """A short reference can itself lack the end of a ridge, so a longer one has the last word."""
+        found = random_curves.misses(draws, quantiles)
+        longer = random_curves.reference_of(curve, seed, 10 * random_curves.MOVES) if found else None
+        return found if longer is None else random_curves.misses(draws, longer)
+
+    return [attempt(curve.job(), method, seed, faults) for method in methods]
 
 
 def on_case(name, method, seed, vectorized=False, most=1000, **mcmc):
