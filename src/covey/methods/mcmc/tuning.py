@@ -7,6 +7,7 @@ SPECULATIVE = 0.02  # the share of the proposal that rests on doubt alone, above
 SEARCH_RUNS = 500  # times the root of the inputs: runs after which a search with no finds ends
 FIND = 0.008  # the share of the mass which, if a proposal lacked it, is a find
 REVISITS = 4  # rounds of runs around optima that the proposal lacks
+MOST_NARROW_MODES = 20  # that one scan may find
 
 PARTICLES = 1500
 POOR = 0.6  # effective samples for each run, below which the emulator learns from the draws' runs

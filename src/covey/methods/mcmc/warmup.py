@@ -157,6 +157,8 @@ class WarmUp:
         ):
             # Where a line has had other narrow modes, it may have more, and doubt is not to be discounted.
             self.explorer.state = replace(self.explorer.state, scanned=False, discount=0.0)
+        if dips is not None:
+            self._refuse_too_many(optima.log_likelihood[len(optima.points) - len(dips) :])
         self._climbed(None if self.inner.climbed else optima)
         self.inner = replace(self.inner, searched_for=self._arrivals)
         if find < tuning.FIND:
@@ -165,6 +167,15 @@ class WarmUp:
         until = 1 + int(self.explorer.state.search.runs * (1 + min(10 * find, 0.6)))
         self.inner = replace(self.inner, fresh=True, search_until=until)
         return WAVES
+
+    def _refuse_too_many(self, heights: Vector) -> None:
+        """`heights` are where the climbs from a scan's dips ended. Each line has the best point's own dip."""
+        modes = (heights > self.explorer.state.assessment.bar - 2).sum() - self.explorer.inputs
+        if modes > tuning.MOST_NARROW_MODES:
+            self.explorer.give_up(
+                f"The posterior has over {tuning.MOST_NARROW_MODES} narrow modes, such as a frequency's "
+                "aliases, which is more than the sampler can weigh. Narrow the priors."
+            )
 
     @property
     def _particles(self) -> int:
