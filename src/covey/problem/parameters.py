@@ -14,6 +14,7 @@ from covey.problem.priors.blocks import Parameter, tie
 from covey.problem.priors.constraints import Conditions, Constraints, Feasible
 from covey.problem.priors.independent import Independent
 from covey.problem.priors.scales import Scales
+from covey.problem.seams import stream
 
 __all__ = ["Parameter", "Parameters"]
 
@@ -74,6 +75,7 @@ class Parameters:
         """The same prior, with the scales of its `endless` parameters centred elsewhere."""
         moved = copy(self)
         vars(moved).pop("feasible", None)
+        vars(moved).pop("_margin_units", None)
         moved._set_scales(centre, width)
         return moved
 
@@ -122,18 +124,25 @@ class Parameters:
             inside = inside & self.conditions.hold(points)
         return np.where(inside, total - self.log_mass, -inf)
 
+    def _unscaled_margins(self, points: Array) -> Array:
+        parts = self.conditions.margins(points) if self.conditions else []
+        return np.concatenate([points[..., :0], *parts], axis=-1)
+
+    @cached_property
+    def _margin_units(self) -> Vector:
+        points = self.from_normal(stream(0, "margins").standard_normal((1000, self.size)))
+        sizes = np.median(np.nan_to_num(abs(self._unscaled_margins(points))), axis=0)
+        return np.where(sizes > 0, sizes, 1.0)
+
+    def margins(self, points: Array) -> Array:
+        """(..., comparison): by how much each constraint holds, over its typical size in the prior."""
+        return self._unscaled_margins(points) / self._margin_units if self.conditions else points[..., :0]
+
     @cached_property
     def feasible(self) -> Feasible:
-        units: list[Vector] = []
-
         def shortfall(u: Matrix) -> Vector:
             points = self.from_normal(u)
-            parts = self.conditions.margins(points) if self.conditions else [np.ones((len(u), 1))]
-            margins = np.concatenate(parts, axis=-1)
-            if not units:  # a margin's typical size in the prior
-                sizes = np.median(np.nan_to_num(abs(margins[:1000])), axis=0)
-                units.append(np.where(sizes > 0, sizes, 1.0))
-            worst = (-margins / units[0]).max(axis=1)
+            worst = (-self.margins(points)).max(axis=1) if self.conditions else -1.0
             return np.where(np.isnan(worst) | np.isnan(points).any(axis=1), inf, worst)
 
         return Feasible(shortfall, self.size)

@@ -5,6 +5,7 @@ import numpy as np
 from covey.methods.emulator.exploration import Exploration
 from covey.methods.emulator.explorer import Explorer
 from covey.methods.emulator.failures import cut_off
+from covey.methods.emulator.witness import FIND
 from covey.methods.population.tempering import UNMIXED, Population, advance, joined, log_evidence
 from covey.methods.population.weights import log_mean, normalised, resample
 from covey.methods.protocol import Labelled, MethodState
@@ -13,6 +14,7 @@ from covey.problem.seams import Status
 
 PARTICLES = 2000
 CHAINS, DRAWS = 4, 1000
+MORE_RUNS = 'Raise "max_evaluations" and run again'
 MARKED_VALUES = 2_000_000
 # It has settled when all of these hold. Errors are of the log likelihood.
 UNEXPLORED = 0.015  # the most mass that may lie where the emulator is unsure
@@ -31,9 +33,11 @@ def settled(state: Exploration, scanned: bool = True) -> bool:
     return tested and sure(state) and (state.scanned or not scanned)
 
 
-def _doubts(explorer: Explorer, population: Population) -> tuple[str, ...]:
+def _doubts(explorer: Explorer, population: Population, overlooked: float) -> tuple[str, ...]:
     state, runnable, own = explorer.state, explorer.problem.runnable, explorer.state.assessment
     if settled(state) or (sure(state) and not runnable):
+        if overlooked > FIND:
+            return (f"Climbs found modes that it has not learnt, so the draws lack them. {MORE_RUNS}.",)
         mixing = "Its particles did not mix, so separate modes may have the wrong weights. Narrow the priors."
         return (mixing,) * (population.correlation > UNMIXED)
     found = (
@@ -43,7 +47,7 @@ def _doubts(explorer: Explorer, population: Population) -> tuple[str, ...]:
     # A rule of thumb: the errors fall as the square of the runs.
     factor = float(np.clip(np.sqrt(max(own.unexplored / UNEXPLORED, own.error / ERROR)), 1.5, 8))
     more = float(f"{(factor - 1) * len(state.training):.1g}")
-    advice = 'Raise "max_evaluations" and run again' if runnable else "Add runs near these draws to the table"
+    advice = MORE_RUNS if runnable else "Add runs near these draws to the table"
     return (
         f"The emulator has not settled: {'too few runs have borne it out' if sure(state) else found}. The "
         f"draws allow for that, and are likely to be too wide. {advice}: it may need about {more:,.0f} more.",
@@ -65,7 +69,7 @@ def _waves(state: Exploration) -> dict[str, Labelled]:
     }
 
 
-def answer(explorer: Explorer, population: Population | None) -> MethodState:
+def answer(explorer: Explorer, population: Population | None, overlooked: float = 0.0) -> MethodState:
     """An emulator that has not settled gives its whole proposal, with the cautious part."""
     state, problem, emulated = explorer.state, explorer.problem, explorer.emulated
     own, rng = state.assessment, explorer.rng
@@ -74,7 +78,11 @@ def answer(explorer: Explorer, population: Population | None) -> MethodState:
             state.hopeless or 'There are too few runs for an answer. Raise "max_evaluations" and run again.'
         )
         return MethodState("done", 1.0, True, doubts=(doubt,), rounds=state.rounds)
-    target, parts, doubts = emulated.target(), [population.particles], _doubts(explorer, population)
+    target, parts, doubts = (
+        emulated.target(),
+        [population.particles],
+        _doubts(explorer, population, overlooked),
+    )
     while sum(map(len, parts)) < CHAINS * DRAWS:
         sweeps = range(len(parts) * population.sweeps, (len(parts) + 1) * population.sweeps)
         parts.append(advance(target, population.kernels, parts[-1], rng, sweeps))

@@ -9,18 +9,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import lsq_linear
+import scipy
 
 from covey.methods.emulator.partition import Partition, best_cut, whole
 from covey.methods.emulator.process import GaussianProcess, closeness, fit_process
 from covey.methods.emulator.training import TrainingSet
 from covey.methods.emulator.warping import Warp, unwarped
 from covey.methods.emulator.whitening import Whitening, best_of, whitening_at
-from covey.problem.arrays import Array, Indices, Matrix, Vector, record
+from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector, record
 from covey.problem.posterior import Problem
 
 TOLERANCE = 0.01  # noise sds, within which outputs need not be matched
 MOST_PARTITIONED = 24  # inputs; with more, a cell is hardly smaller than the whole
+NEAR = 6.0  # noise sds outside the posterior, within which runs calibrate the variance
 STALE = 0.3  # the share of a process's runs that must change before its kernel is fitted again
 OWN_SHARE = 0.7  # of a process's runs, at most, lie in its own cell
 LOGARITHMIC_RANGE = 0.03  # below this share of its usual size, a warped value is linear again
@@ -35,6 +36,8 @@ class Expert:
     process: GaussianProcess  # from the inputs to the components
     stale: float = 0.0  # the share of the runs that have changed since the kernel was fitted
     unchallenged: float = 0.0  # and since the other scales were tried
+    calibration: float = 1.0  # near the data, its held-out squared errors over their stated variances
+    calibrated: float = 1.0  # the total variance up to which those runs bear that out
 
     @property
     def logarithmic(self) -> bool:
@@ -61,9 +64,10 @@ class Emulator:
     reachable: Vector  # the whitened outputs nearest to the data that the model seems able to give
 
 
-def capacity(inputs: int) -> int:
-    """The runs of one process: enough for a quadratic several times over."""
-    return int(np.clip(min(7.5 * inputs**2, 150 + 2.5 * (inputs + 1) * (inputs + 2)), 110, 2000))
+def capacity(inputs: int, scatter: float = 0.0) -> int:
+    """The runs of one process: enough for a quadratic several times over, and to average scatter away."""
+    fewest = 110 + min(20_000 * scatter, 700)
+    return int(np.clip(min(7.5 * inputs**2, 150 + 2.5 * (inputs + 1) * (inputs + 2)), fewest, 2000))
 
 
 def inputs_of(problem: Problem, points: Matrix) -> Matrix:
@@ -123,6 +127,19 @@ def _components(white: Matrix, remoteness: Vector, most: int) -> Matrix:
     return basis if len(basis) else directions[:1]
 
 
+def _calibration(process: GaussianProcess, near: Mask) -> tuple[float, float]:
+    """One amplitude must also serve wild runs far from the data, so it overstates the errors near them.
+
+    A run counts as far as its variance is the process's own and not the nugget. Four runs' worth say 1.
+    """
+    own = process.held_out_variance[near].sum(axis=1)
+    whole = own + process.nugget[near] * process.outputs.shape[1]
+    ratios, counts = (process.held_out_errors[near] ** 2).sum(axis=1) / whole, own / whole
+    if not counts.sum() > 0:
+        return 1.0, 1.0
+    return min(float((counts @ ratios + 4) / (counts.sum() + 4)), 1.0), float(5 * counts @ own / counts.sum())
+
+
 @dataclass(frozen=True)
 class _Lesson:
     """What all the experts learn from."""
@@ -154,7 +171,11 @@ class _Lesson:
             axis=1
         )
         score = np.log(0.01 + errors / (1 + (remoteness / 4) ** 2)).mean()
-        return Expert(self.rows[rows], *warps, basis, process), float(score)
+        calibration, calibrated = _calibration(process, remoteness < NEAR)
+        expert = Expert(
+            self.rows[rows], *warps, basis, process, calibration=calibration, calibrated=calibrated
+        )
+        return expert, float(score)
 
     def expert(self, rows: Indices, old: Expert | None) -> Expert:
         if old is None:
@@ -175,6 +196,27 @@ class _Lesson:
         return replace(expert, stale=stale if stale < STALE else 0.0, unchallenged=unchallenged)
 
 
+def _feasible_step(problem: Problem, point: Vector, slopes: Matrix, misfit: Vector) -> Vector:
+    """Gauss-Newton's, in the inputs, within their bounds and the linearised constraints."""
+    parameters, size, short = problem.parameters, len(slopes), 1e-6
+    bounds = inputs_of(problem, np.array([parameters.lower, parameters.upper])) - inputs_of(
+        problem, point[None]
+    )
+    moves = short * np.vstack([np.zeros(parameters.size), np.eye(parameters.size)[problem.modelled]])
+    margins = parameters.margins(parameters.from_marginal(parameters.to_marginal(point) + moves))
+    margins = margins[:, np.isfinite(margins).all(axis=0)]
+    margins = margins[:, np.argsort(margins[0])[: 2 * size]]
+    # Each margin is held equal to a slack variable, which is not negative.
+    count, stiff = margins.shape[1], 1e3 * (1 + np.linalg.norm(misfit))
+    fit = np.pad(np.vstack([slopes.T, np.eye(size)]), ((0, 0), (0, count)))
+    held = stiff * np.hstack([(margins[1:] - margins[0]).T / short, -np.eye(count)])
+    wanted = np.concatenate([-misfit, np.zeros(size), -stiff * margins[0]])
+    bounds = np.hstack([bounds, np.tile([[0], [np.inf]], count)])
+    return np.asarray(
+        scipy.optimize.lsq_linear(np.vstack([fit, held]), wanted, tuple(bounds), "bvls").x[:size]
+    )
+
+
 def _reachable(problem: Problem, whitening: Whitening, expert: Expert) -> Vector:
     """A bounded Gauss-Newton step from the best run.
 
@@ -182,10 +224,8 @@ def _reachable(problem: Problem, whitening: Whitening, expert: Expert) -> Vector
     """
     here = inputs_of(problem, whitening.point[None])
     best, slopes = expert.basis @ whitening.best, expert.slopes(here)[1][0]
-    bounds = inputs_of(problem, np.array([problem.parameters.lower, problem.parameters.upper])) - here
     if problem.modelled.any():
-        system, wanted = np.vstack([slopes.T, np.eye(len(slopes))]), np.append(-best, np.zeros(len(slopes)))
-        reached = best + lsq_linear(system, wanted, tuple(bounds), "bvls").x @ slopes
+        reached = best + _feasible_step(problem, whitening.point, slopes, best) @ slopes
     else:
         reached = best
     if not problem.runnable:  # no run will ever tell the emulator's errors from the model's
@@ -202,7 +242,8 @@ def fit_emulator(
     size = int(problem.modelled.sum())
     kept = old is not None and training.basis is None and height < old.whitening.height + 2 + size / 4
     whitening = old.whitening if old and kept else whitening_at(problem, training, row, point, sd, height)
-    usable, most = np.flatnonzero(training.ok), capacity(size)
+    scatter = scatter_of(problem, training, whitening)
+    usable, most = np.flatnonzero(training.ok), capacity(size, scatter)
     if (
         size > MOST_PARTITIONED and len(usable) > most
     ):  # the latest runs, and of those the closest to the data
@@ -211,7 +252,7 @@ def fit_emulator(
         usable = np.sort(usable[np.argsort(~far, kind="stable")[-most:]])
     inputs, floor = (
         inputs_of(problem, training.points[usable]),
-        TOLERANCE**2 + 0.5 * scatter_of(problem, training, whitening),
+        TOLERANCE**2 + 0.5 * scatter,
     )
     lesson = _Lesson(
         usable, inputs, training.coefficients[usable], whitening, floor, _warps(problem, training, whitening)

@@ -37,8 +37,13 @@ class Assessment:
     error: float = inf  # the rms error that it expects of the log likelihood
     bar: float = -inf  # the log likelihood that nine tenths of the posterior are above
 
+    @property
+    def floor(self) -> float:
+        """The log likelihood of a climb that has reached the posterior."""
+        return self.bar - 2
 
-@record(version=1)
+
+@record(version=2)
 class Exploration:
     training: TrainingSet
     centre: Vector  # of the scales of priors that are flat without end
@@ -53,6 +58,7 @@ class Exploration:
     scanned: bool = False  # the lines through the best point have been
     rounds: int = 0
     discount: float = 0.0  # of unsure regions, once climbs from them have found nothing
+    repeats: float = 0.0  # how often climbs had found each mode again, when the emulator was fitted
     inherited: int = 0  # stored runs that it began with, counting only those well apart
     hopeless: str = ""  # why no number of runs would do
 

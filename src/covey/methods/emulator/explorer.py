@@ -7,13 +7,13 @@ import numpy as np
 
 from covey.methods.emulator.experts import capacity, fit_emulator, inputs_of
 from covey.methods.emulator.exploration import Exploration, assess, framed
-from covey.methods.emulator.guides import emulated_optima, unsure_particles
+from covey.methods.emulator.guides import emulated_optima, summits, unsure_particles
 from covey.methods.emulator.likelihood import FEWEST_FOR_GRADIENTS, UNSURE, EmulatedLikelihood
 from covey.methods.emulator.outriders import widened
 from covey.methods.emulator.propriety import adrift, exact_fit, level_rays
 from covey.methods.emulator.training import extended
 from covey.methods.population.mixture import StudentMixture, equal_parts
-from covey.methods.population.sampling import BestNoise, populate, released
+from covey.methods.population.sampling import MANY, BestNoise, populate, released
 from covey.methods.population.tempering import Population, Tempered
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.posterior import Problem
@@ -66,7 +66,7 @@ class Explorer:
         state = self.state
         if state.emulator is None:
             return None
-        return EmulatedLikelihood(self.problem, state.training, state.emulator, state.discount)
+        return EmulatedLikelihood(self.problem, state.training, state.emulator, state.discount, state.repeats)
 
     def _pieces(self, count: int) -> list[slice]:
         step = max(1, OUTPUTS_AT_ONCE // self.problem.observations)
@@ -187,6 +187,8 @@ class Explorer:
         state, parameters, emulated = self.state, self.problem.parameters, self.emulated
         assert emulated and state.emulator
         guides = [optima] if (optima := state.search.mixture(parameters)) else []
+        if parameters.size > MANY:
+            guides = summits(emulated, state.search) or guides
         if (
             0 < self.inputs < FEWEST_FOR_GRADIENTS
             and state.sample
@@ -209,6 +211,9 @@ class Explorer:
         if state.training.ok.any():
             self.state = replace(
                 state,
+                repeats=max(
+                    state.search.arrivals(state.assessment.floor) / max(state.search.modes, 1) - 1, 0.0
+                ),
                 emulator=fit_emulator(
                     self.problem,
                     state.training,

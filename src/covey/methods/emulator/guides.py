@@ -5,7 +5,7 @@ import numpy as np
 from covey.methods.emulator.experts import inputs_of
 from covey.methods.emulator.exploration import Exploration
 from covey.methods.emulator.likelihood import EmulatedLikelihood
-from covey.methods.emulator.multistart import at_once, climb
+from covey.methods.emulator.multistart import Aim, at_once, climb
 from covey.methods.emulator.search import Search, noted, prior_design
 from covey.methods.population.mixture import StudentMixture
 from covey.methods.population.moves import Particles, Target
@@ -45,6 +45,27 @@ def emulated_optima(
         emulated,
         1e-3,
         ROUNDS,
+    )
+    found = noted(Search(), problem.parameters, optima, 0).mixture(problem.parameters)
+    return [found] if found else []
+
+
+def summits(emulated: EmulatedLikelihood, search: Search) -> list[StudentMixture]:
+    """The emulator's maxima above the search's optima. With many parameters, those lie far from any."""
+    problem = emulated.problem
+    if search.points is None or not len(search.points):
+        return []
+    starts = search.points[: max(1, at_once(problem) // 4)]
+    optima = climb(
+        problem,
+        lambda there, _: emulated.outputs(there),
+        starts,
+        lambda: True,
+        -np.inf,
+        emulated,
+        1e-3,
+        2 * ROUNDS,
+        Aim.SUMMIT,
     )
     found = noted(Search(), problem.parameters, optima, 0).mixture(problem.parameters)
     return [found] if found else []

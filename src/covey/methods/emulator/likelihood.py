@@ -8,7 +8,7 @@ from math import ceil
 
 import numpy as np
 
-from covey.methods.emulator.experts import Emulator, Expert, inputs_of
+from covey.methods.emulator.experts import NEAR, Emulator, Expert, inputs_of
 from covey.methods.emulator.failure_regions import Region, regions
 from covey.methods.emulator.training import TrainingSet
 from covey.methods.population.moves import Target
@@ -55,14 +55,25 @@ class Emulation:
 
 class EmulatedLikelihood:
     def __init__(
-        self, problem: Problem, training: TrainingSet, emulator: Emulator, discount: float = 0.0
+        self,
+        problem: Problem,
+        training: TrainingSet,
+        emulator: Emulator,
+        discount: float = 0.0,
+        repeats: float = 0.0,
     ) -> None:
-        """A `discount` lowers the likelihood where the emulator is very unsure, by a power of its doubt."""
+        """A `discount` lowers the likelihood where the emulator is very unsure, by a power of its doubt.
+
+        What rests on doubt alone is also cut by Laplace's rule of succession, as the more `repeats` of each
+        mode that climbs have made, the less likely is another.
+        """
+        self._repeats = repeats
         self.problem, self._training, self._emulator, self._discount = problem, training, emulator, discount
         self._whitening, self._size = emulator.whitening, int(problem.modelled.sum())
         self._bases = [expert.basis @ self._whitening.backward for expert in emulator.experts]
         self._components = np.array([len(basis) for basis in self._bases])
         self._roughness = np.array([expert.process.roughness for expert in emulator.experts])
+        self._calibrations = np.array([(e.calibration, e.calibrated) for e in emulator.experts])
         self._bests = np.zeros((len(self._bases), max(map(len, self._bases))))
         for best, expert in zip(self._bests, emulator.experts, strict=True):
             best[: len(expert.basis)] = expert.basis @ emulator.reachable
@@ -122,11 +133,10 @@ class EmulatedLikelihood:
         plain, top = self._subspace(np.vstack([points, points]), coefficients).reshape(2, count)
         squares, noise = (mean - self._bests[cells]) ** 2, self._whitening.variance(points)
         distance, beyond = squares.sum(axis=1), self._beyond[cells] + 1e-12
+        remote, (factor, reach) = np.maximum(distance - 4 * self._size - 12, 0), self._calibrations[cells].T
+        variance *= (factor ** (1 / (1 + variance.sum(axis=1) / reach + remote / NEAR**2)))[:, None]
         if self.problem.scatter is None:  # away from the data, what a fit calls noise may hide a match
-            remote, (constant, linear, quadratic) = (
-                np.maximum(distance - 4 * self._size - 12, 0),
-                self._roughness[cells].T,
-            )
+            constant, linear, quadratic = self._roughness[cells].T
             rough = remote * (constant / (remote + 25) + linear + quadratic * remote)
             variance += rough[:, None] * (np.arange(size) < self._components[cells, None])
         variance /= noise
@@ -141,8 +151,14 @@ class EmulatedLikelihood:
             doubt / max(self._size, 1) - 1, 0, 1
         )
         cautious = top - drop * ((squares / wider).sum(axis=1) + beyond) - luck - discount
+        empty = 2 * np.log1p(self._repeats * np.nan_to_num((cautious - plain - 3) / 4).clip(0, 1))
         return np.array(
-            [plain, expected, cautious, (variance * (mean**2 / noise + variance / 2)).sum(axis=1)]
+            [
+                plain,
+                expected - empty,
+                cautious - empty,
+                (variance * (mean**2 / noise + variance / 2)).sum(axis=1),
+            ]
         )
 
     def __call__(self, points: Matrix) -> Emulation:

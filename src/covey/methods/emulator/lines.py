@@ -4,8 +4,6 @@ A frequency's aliases are such modes. A line is bisected wherever the residuals 
 neighbouring runs, so a smooth one costs a dozen runs, and a rough one is followed to a fine scale.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import ndtri
 
@@ -43,13 +41,12 @@ def _dips(sizes: Vector) -> Mask:
 
 
 def scan(explorer: Explorer, point: Vector) -> Matrix:
-    """Starts for climbs: the places on the lines that fit clearly better than their surroundings."""
+    """Starts for climbs: the other places on the lines that fit clearly better than their surroundings."""
     problem = explorer.problem
     axes = np.flatnonzero(problem.modelled & ~problem.parameters.endless & (explorer.inputs <= MOST_INPUTS))
     room = min(MOST_RUNS, OUTPUTS_AT_ONCE // problem.observations)
     shares = {i: np.zeros(0) for i in axes.tolist() if _unsure_of(explorer, point, i)}
     if not shares or room < FIRST * len(shares):
-        explorer.state = replace(explorer.state, scanned=True)
         return np.zeros((0, len(point)))
     best = problem.residuals(point, explorer.run(point[None], learn=False)[0])
     changes = {i: np.zeros((0, problem.observations)) for i in shares}
@@ -57,7 +54,7 @@ def scan(explorer: Explorer, point: Vector) -> Matrix:
     wanted = dict.fromkeys(shares, np.append((np.arange(FIRST) + shift) / FIRST, [0.002, 0.998]))
     for _ in range(1 + BISECTIONS):
         points = np.vstack([_along(explorer, point, i, new) for i, new in wanted.items()])
-        if not 0 < len(points) <= min(room, explorer.remaining):
+        if not 0 < len(points) <= room or explorer.remaining <= 0:
             break
         room -= len(points)
         found = problem.residuals(point, explorer.run(points, learn=False)) - best
@@ -73,9 +70,11 @@ def scan(explorer: Explorer, point: Vector) -> Matrix:
                 turns & (np.minimum(sizes[1:], sizes[:-1]) > 3) & (own[1:] == own[:-1])
             ]
             wanted[i] = explorer.rng.permutation(middles)[: room // len(shares)]
-    explorer.state = replace(explorer.state, scanned=explorer.remaining >= len(points))
     misfits = {i: np.nan_to_num(np.linalg.norm(changes[i], axis=1), nan=np.inf) for i in shares}
     dips = {i: _dips(misfits[i]) for i in shares}
+    for i in shares:
+        beyond = int((_along(explorer, point, i, shares[i])[:, i] < point[i]).sum())
+        dips[i][max(beyond - 1, 0) : beyond + 1] = False
     points = np.vstack([_along(explorer, point, i, shares[i][dips[i]]) for i in shares])
     return points[
         np.argsort(np.concatenate([misfits[i][dips[i]] for i in shares]), kind="stable")[:MOST_STARTS]

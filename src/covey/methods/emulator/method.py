@@ -7,18 +7,19 @@ import numpy as np
 from annotated_types import Ge
 
 from covey.errors import InputError
-from covey.methods.emulator.answer import PARTICLES, answer, settled, sure
+from covey.methods.emulator import witness
+from covey.methods.emulator.answer import PARTICLES, UNEXPLORED, answer, settled, sure
 from covey.methods.emulator.exploration import Exploration, begin
 from covey.methods.emulator.explorer import Explorer
-from covey.methods.emulator.lines import scan
 from covey.methods.emulator.waves import set_out, wave, wave_size
-from covey.methods.emulator.witness import look_elsewhere
 from covey.methods.protocol import Context, Method, MethodState
 from covey.problem.arrays import record
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator, stream
 
 MOST_INPUTS = 100
+CLIMBS = 8  # in one search
+FEW_INPUTS, PATIENCE = 4, 300  # with so few, waves seldom need climbs, and have this many runs to show it
 
 
 @record
@@ -31,23 +32,48 @@ def usual_limit(problem: Problem) -> int:
     return 1000 + 150 * int(problem.modelled.sum())
 
 
+def _search_is_due(explorer: Explorer) -> bool:
+    """Whether waves are being spent on doubt alone, and have cost more than the climbs so far."""
+    state = explorer.state
+    patience = PATIENCE if explorer.inputs <= FEW_INPUTS else 0
+    if len(state.waves) < 3 or state.waved < max(patience, state.search.runs / 2):
+        return False
+    if state.search.starts < CLIMBS and min(wave.wasted for wave in state.waves[-2:]) > 0.7:
+        return True
+    lost = state.assessment.speculative > state.assessment.unexplored / 8 > UNEXPLORED / 8
+    return lost and len(state.waves) > 4 and state.waved > state.search.runs
+
+
 def advance(explorer: Explorer, batch: int, budget: float) -> MethodState | None:
     """One wave, and the answer once there is one."""
     explorer.limit(budget)
-    runnable, state = explorer.problem.runnable, explorer.state
-    if runnable and explorer.remaining > 0 and not state.hopeless:
+    state = explorer.state
+
+    def going() -> bool:
+        return explorer.problem.runnable and explorer.remaining > 0 and not explorer.state.hopeless
+
+    if going() and state.emulator and _search_is_due(explorer):
+        witness.learn_from(
+            explorer, [witness.elsewhere(explorer, CLIMBS, state.emulator.whitening.point[None])]
+        )
+    if going():
         confirming = state.inherited >= 8 and sure(state)  # stored runs have done the exploring
         wave(explorer, batch or (4 if confirming else wave_size(explorer)))
         explorer.refit()
     state = explorer.state
     due = not state.scanned and settled(state, scanned=False)
-    if due and state.emulator and len(dips := scan(explorer, state.emulator.whitening.point)):
-        look_elsewhere(explorer, 0, dips[:0], dips)
-    going = runnable and explorer.remaining > 0 and not explorer.state.hopeless
-    if going and not settled(explorer.state):
+    if due and state.emulator and (climbs := witness.scan(explorer, state.emulator.whitening.point)):
+        witness.learn_from(explorer, climbs)
+    if going() and not settled(explorer.state):
         return None
     population = explorer.settle(PARTICLES) if explorer.state.sample and not explorer.state.hopeless else None
-    return answer(explorer, population) if settled(explorer.state) or not going else None
+    shares = witness.overlooked(explorer, population) if population else np.zeros(0)
+    if going() and shares.sum() > witness.FIND:
+        witness.revisit(explorer, shares)
+        return None
+    return (
+        answer(explorer, population, float(shares.sum())) if settled(explorer.state) or not going() else None
+    )
 
 
 def _step(context: Context, state: MethodState | None) -> MethodState:

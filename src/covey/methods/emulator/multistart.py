@@ -3,17 +3,18 @@
 Each is Levenberg-Marquardt on the likelihood with the prior centred on its own start, so that the climbs
 end spread along a ridge, not all at its peak (randomised maximum likelihood; Oliver, He and Reynolds 1996).
 A climb borrows the emulator's Jacobian while that works, corrected by Broyden's update, and otherwise takes
-finite differences.
+finite differences. A logarithmic barrier lets it slide along a constraint.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
 from covey.methods.emulator.likelihood import EmulatedLikelihood
 from covey.methods.emulator.noise import coordinate_search
-from covey.methods.population.scales import MarginalScale
+from covey.methods.population.scales import WALL, MarginalScale
 from covey.methods.population.weights import possible
 from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector
 from covey.problem.posterior import Problem
@@ -22,6 +23,12 @@ WHOLE_STEPS = 3  # which cut across a curved valley that shorter ones would cree
 MOST_ROUNDS = 60
 JACOBIAN_VALUES = 12_000_000  # held at once, which limits the climbs that go together
 STEP = 1e-5  # of differences that cost no runs
+
+
+class Aim(Enum):
+    POSTERIOR = auto()  # to end anywhere in it
+    NARROW = auto()  # likewise, from a basin that the usual differences would step out of
+    SUMMIT = auto()  # to end at a maximum, with the prior where it really is
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Climbs:
         emulated: EmulatedLikelihood | None,
         shortest: float,
         perturbation: tuple[np.random.Generator, Matrix] | None = None,
-        narrow: Mask | bool = False,
+        aim: Aim = Aim.POSTERIOR,
     ) -> None:
         self._problem, self._run, self._emulated, self._shortest = problem, run, emulated, shortest
         self._parameters, self._scale = problem.parameters, MarginalScale(problem.parameters)
@@ -79,11 +86,12 @@ class Climbs:
         anchors = (
             sizes * rng.standard_normal(starts.shape) if perturbation else self._parameters.to_normal(starts)
         )
-        self._anchors = np.where(widths | self._parameters.endless, 0, anchors)
+        self._summit = aim == Aim.SUMMIT
+        self._anchors = np.where(widths | self._parameters.endless | self._summit, 0, anchors)
         self._noise_steps, self._costs = np.full(starts.shape, 0.1), np.full(count, np.inf)
         self._slopes = np.zeros((count, len(self._inputs), problem.observations))  # by the marginal values
         self._radius = np.full(count, 1.0 + len(self._inputs) ** 0.5 / 2)
-        self._last = np.where(narrow, 0, np.full(count, 0.2))  # step, which sizes the differences
+        self._last = np.full(count, 0.2 * (aim == Aim.POSTERIOR))  # step, which sizes the differences
         self._wanted, self._fresh = self._alive.copy(), np.zeros(count, bool)  # finite differences
         self._foreseen = np.zeros(count, bool)
         self._failures, self._steps_taken = np.zeros(count, int), 0
@@ -111,9 +119,16 @@ class Climbs:
     def _prior_residuals(self, rows: Indices, points: Array) -> Array:
         return np.where(self._parameters.endless, 0, self._parameters.to_normal(points) - self._anchors[rows])
 
+    def _margins(self, points: Array) -> Array:
+        """Of the constraints; as good as infinite where one is not a positive number."""
+        margins = self._parameters.margins(points)
+        return np.where(margins > 0, np.minimum(margins, 1e30), 1e30)
+
     def _cost(self, rows: Indices, z: Array, outputs: Matrix) -> Array:
         points = self._scale.points(z)
         prior = (self._prior_residuals(rows, points) ** 2).sum(axis=-1) / 2
+        if self._parameters.conditions:
+            prior += np.log1p(WALL / self._margins(points)).sum(axis=-1)
         return -possible(self._problem.log_likelihood(points, outputs) - prior)
 
     def _refitted(self, rows: Indices, z: Matrix, outputs: Matrix, sweeps: int) -> tuple[Matrix, Vector]:
@@ -164,10 +179,12 @@ class Climbs:
         for place in np.flatnonzero(problem.in_likelihood[self._moved]):
             by_outputs[:, place] += problem.residuals(points[place + 1], self._outputs[rows]) - base
         prior = self._prior_residuals(rows, points)
-        jacobian = np.concatenate([by_outputs, (prior[1:] - prior[0]).transpose(1, 0, 2)], axis=2) / STEP
-        return np.nan_to_num(np.hstack([base, prior[0]])), np.nan_to_num(
-            jacobian, posinf=0, neginf=0
-        ).transpose(0, 2, 1)
+        # These rows give the barrier its own gradient and curvature, not Gauss-Newton's.
+        margins = self._margins(points)
+        nearness, rises = np.sqrt(WALL / (WALL + margins[0])), np.minimum(margins[1:] / margins[0] - 1, 1)
+        others = np.concatenate([prior[1:] - prior[0], nearness * rises], axis=2).transpose(1, 0, 2)
+        jacobian = np.nan_to_num(np.concatenate([by_outputs, others], axis=2) / STEP, posinf=0, neginf=0)
+        return np.nan_to_num(np.hstack([base, prior[0], -nearness])), jacobian.transpose(0, 2, 1)
 
     def _steps(self, rows: Indices) -> tuple[Matrix, Vector, Vector]:
         """The best step within each radius, the gain that it promises, and that of a step of any length."""
@@ -176,9 +193,15 @@ class Climbs:
         along = np.einsum("ci,cij->cj", residuals, left) * (values > 1e-14 * values[:, :1])
         damping = np.append(0, np.geomspace(1e-14, 1e4, 90))[:, None, None] * values[:, :1] ** 2 + 1e-300
         steps = -along * values / (values**2 + damping)
-        inside = (np.linalg.norm(steps, axis=2) <= self._radius[rows]) | (
-            np.arange(len(steps)) == len(steps) - 1
-        )[:, None]
+        inside = np.linalg.norm(steps, axis=2) <= self._radius[rows]
+        if self._parameters.conditions:  # and at most nine tenths of the way to a constraint
+            ends = np.repeat(self._z[None, rows], len(steps), axis=0)
+            ends[..., self._moved] += np.einsum("dcj,cji->dci", steps, right)
+            margins = self._parameters.margins(self._scale.points(ends))
+            inside &= ~(margins < 0.1 * self._parameters.margins(self._scale.points(self._z[rows]))).any(
+                axis=2
+            )
+        inside[-1] = True
         step = steps[inside.argmax(axis=0), np.arange(len(rows))]
         step *= np.minimum(self._radius[rows] / (np.linalg.norm(step, axis=1) + 1e-300), 1)[:, None]
         promised = (along**2 - (along + values * step) ** 2).sum(axis=1) / 2
@@ -246,14 +269,16 @@ class Climbs:
             logs = self._problem.log_likelihood(self._scale.points(self._z[rows]), self._outputs[rows])
             gap = max(bar, logs.max() - self._z.shape[1]) - logs
             stalled = promised < np.minimum(0.1 + 0.002 * np.maximum(gap, 0), 0.01 * possible_gain + 0.1)
-            level = (
-                possible_gain
-                < np.maximum(0.5 + 0.05 * len(self._inputs), 0.01 * gap)
-                * (1 if self._shifts is None else 0.2)
-            ) | stalled
-            arrived = (gap < 0) & (possible_gain < 2 + len(self._inputs) / 2) & (self._shifts is None)
-            arrived |= self._foreseen[rows] & (logs > bar)  # the emulator knows the way from here
-            ended = arrived | (level & (self._fresh[rows] | (gap < 0)))
+            if self._summit:
+                level, arrived = promised < 0.05, np.zeros(len(rows), bool)
+            else:
+                enough = np.maximum(0.5 + 0.05 * len(self._inputs), 0.01 * gap)
+                level = (possible_gain < enough * (1 if self._shifts is None else 0.2)) | stalled
+                arrived = (gap < 0) & (possible_gain < 2 + len(self._inputs) / 2) & (self._shifts is None)
+                arrived |= self._foreseen[rows] & (logs > bar)  # the emulator knows the way from here
+            ended = arrived | (
+                level & (self._fresh[rows] | (self._foreseen[rows] if self._summit else gap < 0))
+            )
             if ended.any() and len(self._widths):  # the noise may still have far to fall
                 done, before = rows[ended], self._costs[rows[ended]]
                 self._z[done], self._costs[done] = self._refitted(done, self._z[done], self._outputs[done], 5)
@@ -319,15 +344,12 @@ def climb(
     emulated: EmulatedLikelihood | None = None,
     shortest: float = 1e-6,
     rounds: int = MOST_ROUNDS,
-    narrow: int = 0,
+    aim: Aim = Aim.POSTERIOR,
 ) -> Optima:
-    """Climbs end early once `allowed` is false. `shortest` is the least step of a finite difference.
-
-    The last `narrow` starts are in basins that the usual differences would step out of.
-    """
-    together, fine = at_once(problem), np.arange(len(starts)) >= len(starts) - narrow
+    """Climbs end early once `allowed` is false. `shortest` is the least step of a finite difference."""
+    together = at_once(problem)
     parts = [
-        Climbs(problem, run, starts[rows], emulated, shortest, narrow=fine[rows]).climb(bar, allowed, rounds)
+        Climbs(problem, run, starts[rows], emulated, shortest, aim=aim).climb(bar, allowed, rounds)
         for rows in (slice(first, first + together) for first in range(0, len(starts), together))
     ]
     longest = max(part.paths.shape[1] for part in parts)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from scipy import linalg, optimize
+import scipy
 
 from covey.problem.arrays import Matrix, Vector, record
 
@@ -65,7 +65,7 @@ def _nugget_terms(shape: Vector, remoteness: Vector) -> Matrix:
 def _diagonalised(kernel: Matrix, nugget: Vector) -> tuple[Vector, Matrix]:
     """The inverse of `amplitude * kernel + nugget` is then `axes / (1 + amplitude * values) @ axes.T`."""
     root = nugget**-0.5
-    values, axes = linalg.eigh(kernel * root * root[:, None], driver="evd", check_finite=False)
+    values, axes = scipy.linalg.eigh(kernel * root * root[:, None], driver="evd", check_finite=False)
     return np.maximum(values, 1e-15 * values[-1]), axes * root[:, None]
 
 
@@ -273,8 +273,8 @@ def fit_process(
         if start is not None and cost(0 * usual)[0] < cost(deviation)[0]:
             deviation = 0 * usual
         options = {"maxfun": iterations, "maxiter": iterations, "ftol": 0, "gtol": 0.02, "maxls": 4}
-        bounds = optimize.Bounds(-4 * leeway, 4 * leeway)
-        deviation = optimize.minimize(
+        bounds = scipy.optimize.Bounds(-4 * leeway, 4 * leeway)
+        deviation = scipy.optimize.minimize(
             cost, deviation, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         ).x
     shape = usual + deviation

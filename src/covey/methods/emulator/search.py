@@ -11,6 +11,7 @@ from covey.methods.population.scales import MarginalScale
 from covey.methods.population.weights import log_sum, possible
 from covey.problem.arrays import Array, Matrix, Vector, record
 from covey.problem.parameters import Parameters
+from covey.problem.priors import LOG_ROOT_TWO_PI
 
 MOST_OPTIMA = 128
 OPTIMA_VALUES = 500_000  # limits their number where there are many parameters
@@ -38,23 +39,31 @@ class Search:
             return True
         return bool(log_sum(self.log_masses) > log_sum(before.log_masses) + 0.01)
 
+    @property
+    def modes(self) -> int:
+        """How many of the optima fit about as well as the best."""
+        if self.points is None or self.heights is None or not len(self.points):
+            return 0
+        return int((self.heights > self.heights.max() - self.points.shape[1] - 3).sum())
+
     def arrivals(self, bar: float) -> int:
         """How many climbs reached this log likelihood."""
         return 0 if self.ends is None else int((self.ends >= bar).sum())
 
 
 def log_masses(parameters: Parameters, optima: Optima) -> Vector:
-    """By Laplace's approximation, but for a constant."""
+    """By Laplace's approximation."""
     scale = MarginalScale(parameters)
     return possible(
         optima.log_likelihood
         + scale.locate(scale.place(optima.points))[1]
         + np.linalg.slogdet(optima.roots)[1]
+        + parameters.size * LOG_ROOT_TWO_PI
     )
 
 
 def noted(search: Search, parameters: Parameters, optima: Optima, runs: int) -> Search:
-    """An optimum within a heavier one's Gaussian adds nothing."""
+    """Two optima are one if each lies within the other's Gaussian: either alone may be far too wide."""
     scale, size = MarginalScale(parameters), parameters.size
     points, roots, ends = optima.points, optima.roots, optima.log_likelihood
     masses, heights = log_masses(parameters, optima), optima.log_likelihood
@@ -63,10 +72,13 @@ def noted(search: Search, parameters: Parameters, optima: Optima, runs: int) -> 
         points, roots = np.vstack([search.points, points]), np.vstack([search.roots, roots])
         masses, heights = np.append(search.log_masses, masses), np.append(search.heights, heights)
     z, kept, covered = scale.place(points), list[int](), masses <= masses.max() - NEGLIGIBLE - size
+    inverses = np.linalg.inv(roots)
     for index in np.argsort(-masses, kind="stable").tolist():
         if not covered[index] and len(kept) < min(MOST_OPTIMA, max(2, OPTIMA_VALUES // size**2)):
             kept.append(index)
-            covered |= (np.linalg.solve(roots[index], (z - z[index]).T) ** 2).sum(axis=0) < 4 * size + 12
+            gaps = z - z[index]
+            theirs, own = np.einsum("oij,oj->oi", inverses, gaps), gaps @ inverses[index].T
+            covered |= np.maximum((theirs**2).sum(axis=1) / 4, (own**2).sum(axis=1)) < 4 * size + 12
     ends = ends if search.ends is None else np.append(search.ends, ends)
     return replace(
         search,

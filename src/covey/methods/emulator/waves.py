@@ -13,7 +13,7 @@ from covey.methods.emulator.exploration import Wave
 from covey.methods.emulator.explorer import Explorer
 from covey.methods.emulator.guides import unsure_particles
 from covey.methods.emulator.likelihood import FEWEST_FOR_GRADIENTS, UNSURE, EmulatedLikelihood, Emulation
-from covey.methods.emulator.multistart import Optima
+from covey.methods.emulator.multistart import Aim, Optima
 from covey.methods.emulator.search import prior_design
 from covey.methods.emulator.witness import search
 from covey.methods.population.weights import effective_count, possible, resample
@@ -52,7 +52,8 @@ def _chosen(
     """Some at random; then more, by the uncertainty and the distance from those chosen (as in k-means++)."""
     points = rng.permutation(np.unique(points, axis=0))
     prediction, inputs = emulated(points), inputs_of(emulated.problem, points)
-    inputs = inputs / (inputs.std(axis=0) + 1e-300)
+    firm = inputs if prediction.speculative.mean() > 0.8 else inputs[~prediction.speculative]
+    inputs = inputs / (firm.std(axis=0) + 1e-9)
     need = prediction.need
     chosen, gaps = list[int](), np.full(len(points), 4.0 * inputs.shape[1])
     while len(chosen) < min(random + needed, len(points)) and (gaps.any() or len(chosen) < random):
@@ -113,22 +114,18 @@ def wave(explorer: Explorer, count: int) -> None:
 
 
 def _climb_if_stalled(explorer: Explorer) -> None:
-    """Waves that find nothing as good as the emulator promises are helped by a climb from the best run."""
+    """A search may end short of the top of a ridge, up which waves would only creep."""
     state, problem = explorer.state, explorer.problem
     if (
         state.emulator is None
-        or explorer.emulated is None
-        or len(state.waves) < 2
-        or min(wave.wasted for wave in state.waves[-2:]) < 0.5
+        or len(state.waves) < 3
+        or not state.search.starts
+        or state.assessment.unexplored < 0.5
     ):
         return
     best = state.emulator.whitening
-    outputs = explorer.emulated.outputs(best.point[None])[0]
-    if (
-        best.height > state.climbed_to + 5
-        and problem.log_likelihood(best.point, outputs) < state.assessment.bar
-    ):
-        ends = search(explorer, best.point[None], thorough=True)
+    if best.height > state.climbed_to + 3 and max(wave.efficiency for wave in state.waves[-2:]) < 0.6:
+        ends = search(explorer, best.point[None], aim=Aim.SUMMIT)
         prior = problem.parameters.log_prior_normal(problem.parameters.to_normal(ends.points), ends.points)
         explorer.state = replace(
             explorer.state, climbed_to=max(best.height, float((ends.log_likelihood + prior)[0]))

@@ -1,17 +1,22 @@
 """The search for what an emulator lacks, by climbs on the model itself."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from covey.methods.emulator import lines
 from covey.methods.emulator.exploration import UNDERWEIGHT, framed, lacked
 from covey.methods.emulator.explorer import Explorer
-from covey.methods.emulator.multistart import Optima, climb
+from covey.methods.emulator.multistart import Aim, Optima, climb
 from covey.methods.emulator.propriety import DROP, exact_fit
 from covey.methods.emulator.search import noted, prior_design
 from covey.methods.population.scales import MarginalScale
+from covey.methods.population.tempering import Population, log_evidence
 from covey.methods.population.weights import normalised
-from covey.problem.arrays import Mask, Matrix, Vector
+from covey.problem.arrays import Matrix, Vector
+
+FIND = 0.008  # the share of the mass which, if a proposal lacked it, is a find
 
 
 def _recentred(explorer: Explorer, optima: Optima) -> Optima:
@@ -42,22 +47,19 @@ def _recentred(explorer: Explorer, optima: Optima) -> Optima:
     )
 
 
-def search(
-    explorer: Explorer, starts: Matrix, learn: bool = True, thorough: bool = False, dips: Matrix | None = None
-) -> Optima:
-    """Climb from these starts and a scan's dips, and note the ends. `thorough` ones trust no emulator."""
-    dips = starts[:0] if dips is None else dips
-    problem, state, before = explorer.problem, explorer.state, explorer.remaining
+def search(explorer: Explorer, starts: Matrix, learn: bool = True, aim: Aim = Aim.POSTERIOR) -> Optima:
+    """Climb from these starts, and note the ends. A climb to a summit trusts no emulator."""
+    problem, state, before, summit = explorer.problem, explorer.state, explorer.remaining, aim == Aim.SUMMIT
     shortest = 0.1 if problem.scatter is not None else 1e-4 if learn else 1e-6
     optima = climb(
         problem,
-        lambda points, telling: explorer.run(points, learn if thorough else telling & learn),
-        np.vstack([starts, dips]),
+        lambda points, telling: explorer.run(points, learn if summit else telling & learn),
+        starts,
         lambda: explorer.remaining > 0,
         state.assessment.bar,
-        explorer.emulated if learn and not thorough else None,
+        explorer.emulated if learn and not summit else None,
         shortest,
-        narrow=len(dips),
+        aim=aim,
     )
     logs = optima.log_likelihood
     if (
@@ -74,45 +76,62 @@ def search(
     return optima
 
 
-def look_elsewhere(
-    explorer: Explorer, count: int, starts: Matrix, dips: Matrix | None = None
-) -> tuple[Optima, float]:
-    """Climb from these starts and dips, from where the emulator is unsure, and from the prior; then refit.
+def scan(explorer: Explorer, point: Vector, learn: bool = True) -> list[Optima]:
+    """Scan the lines through a point and climb from their dips, for as long as that finds more modes."""
+    found = list[Optima]()
+    while explorer.remaining > 0 and len(dips := lines.scan(explorer, point)):
+        before = max(explorer.state.search.modes, 1)
+        found.append(search(explorer, dips, learn, Aim.NARROW))
+        if explorer.state.search.modes <= before:
+            break
+        # With narrow modes about, climbs that find nothing are no reason to discount doubt.
+        explorer.state = replace(explorer.state, discount=0.0)
+    explorer.state = replace(explorer.state, scanned=explorer.remaining > 0)
+    return found
 
-    Returns the share of the mass that the emulator lacked, if a climb vouches for that.
-    """
-    earlier, sample = explorer.emulated, explorer.state.sample
-    if earlier and sample:
-        points = np.unique(sample.particles.points[earlier(sample.particles.points).speculative], axis=0)
+
+def elsewhere(explorer: Explorer, count: int, starts: Matrix) -> Optima:
+    """`count` climbs: from these starts, from where doubt alone keeps mass, and from the prior."""
+    emulated, sample = explorer.emulated, explorer.state.sample
+    if emulated and sample:
+        points = np.unique(sample.particles.points[emulated(sample.particles.points).speculative], axis=0)
         starts = np.vstack([starts, explorer.rng.permutation(points)[: count // 2]])
     more = prior_design(explorer.problem.parameters, explorer.rng, max(count - len(starts), 1))
-    optima = search(explorer, np.vstack([starts, more]), dips=dips)
+    return search(explorer, np.vstack([starts, more]))
+
+
+def learn_from(explorer: Explorer, climbs: Sequence[Optima]) -> float:
+    """Refit after these climbs. Returns the share of the mass that had been lacked, if one vouches for it."""
+    earlier = explorer.emulated
     explorer.refit(thorough=True)
-    logs, sample = optima.log_likelihood, explorer.state.sample
-    if not (earlier and explorer.emulated and sample):
-        return optima, 1.0
-    vouched = (logs > earlier(optima.points).proposal + UNDERWEIGHT) & (
-        logs > explorer.state.assessment.bar - 2
-    )
-    return optima, lacked(
-        earlier, explorer.emulated, sample.particles.points, np.inf
-    ) if vouched.any() else 0.0
+    state, emulated = explorer.state, explorer.emulated
+    if not (earlier and emulated and state.sample):
+        return 1.0
+    least = [np.maximum(earlier(c.points).proposal + UNDERWEIGHT, state.assessment.floor) for c in climbs]
+    if not any((c.log_likelihood > bar).any() for c, bar in zip(climbs, least, strict=True)):
+        return 0.0
+    return lacked(earlier, emulated, state.sample.particles.points, np.inf)
 
 
-def overlooked(explorer: Explorer) -> Vector:
-    """Each optimum's share of the mass, by Laplace's approximation, if the proposal lacks it; else 0."""
+def overlooked(explorer: Explorer, population: Population) -> Vector:
+    """For each optimum that the proposal lacks, its share of the mass by Laplace's approximation; else 0."""
     found, emulated = explorer.state.search, explorer.emulated
     if emulated is None or found.points is None or found.log_masses is None or not len(found.points):
         return np.zeros(0)
     lacking = found.heights > emulated(found.points).proposal + UNDERWEIGHT
-    return np.where(lacking, normalised(found.log_masses), 0)
+    evidence = log_evidence(emulated.target(), population, explorer.rng)[0] if lacking.any() else 0.0
+    return normalised(np.append(np.where(lacking, found.log_masses, -np.inf), evidence))[:-1]
 
 
-def revisit(explorer: Explorer, optima: Mask) -> None:
-    """Learn from runs around these optima: a climb's own may be too few for a mode to be told apart."""
-    found, scale = explorer.state.search, MarginalScale(explorer.problem.parameters)
+def revisit(explorer: Explorer, shares: Vector) -> None:
+    """Learn from runs around overlooked optima: a climb's own may be too few for a mode to be told apart."""
+    found, scale, optima = (
+        explorer.state.search,
+        MarginalScale(explorer.problem.parameters),
+        shares > FIND / 20,
+    )
     assert found.points is not None and found.roots is not None
     steps = explorer.rng.standard_normal((4 * explorer.inputs + 4, *found.points[optima].shape))
     z = scale.place(found.points[optima]) + 1.5 * np.einsum("oij,noj->noi", found.roots[optima], steps)
-    explorer.run(scale.points(z.reshape(-1, z.shape[-1])))
+    explorer.run(np.vstack([found.points[optima], scale.points(z.reshape(-1, z.shape[-1]))]))
     explorer.refit(thorough=True)

@@ -75,7 +75,7 @@ def _begun(sampling: Sampling, state: State) -> State:
     cheap = (
         problem.vectorized and problem.scatter is None and settings.max_evaluations >= tuning.TRANSPORT_RUNS
     )
-    few = problem.modelled.sum() <= tuning.TRANSPORT_INPUTS
+    few = problem.modelled.sum() <= tuning.transport_inputs(settings.target_ess)
     if cheap and (settings.sampler == "transport" or (settings.sampler == "auto" and few)):
         return replace(state, inner=Adaptation("transport", TUNE_IN, begin(problem)))
     if earlier and isinstance(earlier.inner, Exploration) and earlier.inner.sample:
@@ -155,6 +155,7 @@ def _collected(sampling: Sampling, state: State) -> State:
         return _spent(sampling, state)
     if inner.fresh and history.count:
         history.discard()
+    each = collection.stride(population) if inner.sampler == "transport" else 1
     edges = np.linspace(0, len(population.particles), chains + 1).astype(int)
     most_lessons = max(
         8, min(8 * capacity(int(problem.modelled.sum())), OUTPUTS_AT_ONCE // problem.observations)
@@ -168,7 +169,7 @@ def _collected(sampling: Sampling, state: State) -> State:
             emulated.target() if emulated else true_target(explorer),
             population.particles[edges[index] : edges[index + 1]],
         )
-        drawn, own = collection.candidates(target, population, own, count, inner.blocks, rng)
+        drawn, own = collection.candidates(target, population, own, count, inner.blocks, rng, each)
         if emulated:
             chain = state.chains[index] if inner.blocks and not inner.fresh else None
             block = collection.surrogate_block(
@@ -203,7 +204,7 @@ def _collected(sampling: Sampling, state: State) -> State:
         acceptance=sum(block.moves for block in blocks) / (count * chains),
         diagnostics=history.diagnose(),
         rounds=state.rounds
-        + (1 if inner.sampler == "surrogate" else 2 * population.sweeps * ceil(count / edges[1]) + 1),
+        + (1 if inner.sampler == "surrogate" else 2 * population.sweeps * ceil(count / edges[1] / each) + 1),
     )
     return verdict.estimated(sampling, state)
 

@@ -15,13 +15,15 @@ from covey.methods.emulator.explorer import OUTPUTS_AT_ONCE, taken
 from covey.methods.emulator.likelihood import EmulatedLikelihood
 from covey.methods.mcmc.history import Segment
 from covey.methods.mcmc.state import Chain
-from covey.methods.population.moves import Particles, Target
+from covey.methods.population.moves import Particles, Target, jumps
 from covey.methods.population.tempering import Population, advance, joined
 from covey.methods.population.weights import log_sum, possible, rotate
 from covey.problem.arrays import Indices, Matrix, Vector, record
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator, Runs, join
 
+JUMPS, JUMPING = 64, 0.7  # proposals of one move, and the share of independence moves above which it pays
+POINTS_AT_ONCE = 4000  # which stay in the cache
 WORTH_LEARNING = 0.3  # an error of the emulated log likelihood
 
 
@@ -83,21 +85,48 @@ class Block:
     lessons: Lessons | None = None
 
 
+def stride(population: Population) -> int:
+    """The draws of each multiple-proposal move of `transport`; 1 if its mixture is too poor for them."""
+    return JUMPS if population.kernels[0].independent > JUMPING else 1
+
+
 def candidates(
-    target: Target, population: Population, own: Particles, count: int, turn: int, rng: np.random.Generator
+    target: Target,
+    population: Population,
+    own: Particles,
+    count: int,
+    turn: int,
+    rng: np.random.Generator,
+    each: int = 1,
 ) -> tuple[Particles, Particles]:
-    """`count` states of a chain's particles, and those particles afterwards.
+    """`count` states of a chain's particles, `each` after every set of sweeps; and those particles afterwards.
 
     A particle's states stand together, so that the ESS sees whatever it remembers from one to the next.
     """
-    passes = ceil(count / len(own))
-    moving, resting, states = own[: ceil(count / passes)], own[ceil(count / passes) :], []
-    for number in range(turn, turn + passes):
-        sweeps = range(number * population.sweeps, (number + 1) * population.sweeps)
-        moving = advance(target, population.kernels, moving, rng, sweeps)
-        states.append(moving)
-    order = np.arange(passes * len(moving)).reshape(passes, -1).T.ravel()[:count]
-    return joined(states)[order], joined([resting, moving])
+    passes = ceil(count / len(own) / each)
+    each = ceil(count / len(own) / passes)
+    moving, resting = own[: ceil(count / passes / each)], own[ceil(count / passes / each) :]
+    points, logs = (
+        np.empty((len(moving), passes, each, own.points.shape[1])),
+        np.empty((len(moving), passes, each)),
+    )
+    for number in range(passes):
+        first = (turn + number) * population.sweeps
+        states = moving = advance(
+            target, population.kernels, moving, rng, range(first, first + population.sweeps)
+        )
+        if each > 1:
+            step = max(1, POINTS_AT_ONCE // each)
+            parts = [
+                jumps(target, population.kernels[0], moving[at : at + step], each, rng)
+                for at in range(0, len(moving), step)
+            ]
+            states, moving = map(joined, zip(*parts, strict=True))
+        points[:, number], logs[:, number] = (
+            states.points.reshape(len(moving), each, -1),
+            states.log_likelihood.reshape(-1, each),
+        )
+    return Particles(points.reshape(logs.size, -1), logs.ravel())[:count], joined([resting, moving])
 
 
 def transport_block(

@@ -5,20 +5,17 @@ EFFICIENT = 0.75  # effective samples for each run, at which waves end
 UNEXPLORED = 0.05  # the share of the mass where the emulator is unsure, under which long blocks are safe
 SPECULATIVE = 0.02  # the share of the proposal that rests on doubt alone, above which the search goes on
 SEARCH_RUNS = 500  # times the root of the inputs: runs after which a search with no finds ends
-FIND = 0.008  # the share of the mass which, if a proposal lacked it, is a find
 REVISITS = 4  # rounds of runs around optima that the proposal lacks
-MOST_NARROW_MODES = 20  # that one scan may find
 
 PARTICLES = 1500
 POOR = 0.6  # effective samples for each run, below which the emulator learns from the draws' runs
 HEAVY = 5.0  # a weight this many times the mean must be learnt from before the run can end
-LONGEST_BLOCK = 4000  # runs; a hundred times as many draws for `transport`
+LONGEST_BLOCK = 4000  # runs; 300 times as many for `transport`
 
 MOST_SCATTER = 0.05  # the model's own variance over the noise's, for exact sampling
 MOST_WEIGHT_NOISE = 0.7  # the variance that it adds to a log weight
 
-TRANSPORT_INPUTS = 8  # up to which `auto` uses `transport` for a vectorized model
-TRANSPORT_RUNS = 300_000  # that it needs to be allowed
+TRANSPORT_RUNS = 300_000  # that `transport` needs to be allowed
 TRANSPORT_CLIMBS, TRANSPORT_DOUBLINGS = 32, 5
 TRANSPORT_SWEEPS = 150
 
@@ -28,6 +25,11 @@ def arrivals(target_ess: int) -> int:
     chance of (1 - p) to this power.
     """
     return int(24 * min(max(target_ess / 1000, 0.4), 16) ** 0.3)
+
+
+def transport_inputs(target_ess: int) -> int:
+    """Up to which `auto` uses `transport` for a vectorized model. A high target says that runs are cheap."""
+    return 8 if target_ess < 5000 else 24
 
 
 def gives_up(needed: float, made: int, allowed: int) -> bool:

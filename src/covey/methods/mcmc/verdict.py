@@ -10,7 +10,8 @@ from math import ceil
 
 import numpy as np
 
-from covey.methods.mcmc import stopping, tuning
+from covey.methods.emulator.witness import FIND
+from covey.methods.mcmc import collection, stopping, tuning
 from covey.methods.mcmc.state import Sampling, State
 from covey.methods.mcmc.warmup import COLLECTION, Adaptation
 from covey.methods.population.tempering import UNMIXED
@@ -108,11 +109,11 @@ def block(sampling: Sampling, state: State) -> int:
     settings, kept = sampling.settings, sampling.history.count * sampling.settings.chains
     draws, population = _draws_needed(sampling, state), inner.proposal.population
     if inner.sampler == "transport":
-        most = max(
-            len(population.particles),
-            min(100 * tuning.LONGEST_BLOCK // population.sweeps, 2 * kept if kept else draws),
-        )
-        allowed = (runs_left(sampling) - 2000) / (4 * population.sweeps + 1)
+        cost = 1 + 3 * population.sweeps / collection.stride(population)  # runs for each draw
+        # A short block shows the rate. After it, a few draws too many cost less than another look.
+        draws = 1.06 * draws if kept else max(draws / 6, min(1.5 * draws, 12 * len(population.particles)))
+        most = max(len(population.particles), min(300 * tuning.LONGEST_BLOCK / cost, 12 * kept or draws))
+        allowed = (runs_left(sampling) - 2000 - 4 * population.sweeps * settings.chains) / (1.4 * cost)
     else:
         # A proposal is given a long block only once it has shown itself to be good.
         sure = (
@@ -179,7 +180,7 @@ def finished(sampling: Sampling, state: State, doubt: str = "", spent: bool = Fa
         and inner.proposal.population.correlation > UNMIXED
     ):
         doubts = [f"The particles did not mix, so modes may be missing or have the wrong weights. {RESHAPE}"]
-    if not doubts and inner.sampler == "surrogate" and inner.overlooked > tuning.FIND:
+    if not doubts and inner.sampler == "surrogate" and inner.overlooked > FIND:
         doubts = [f"Climbs found modes that the emulator could not learn, so the draws lack them. {RESHAPE}"]
     diagnostics = state.diagnostics or sampling.history.diagnose()
     return replace(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from covey.methods.emulator import lines, waves, witness
+from covey.methods.emulator import waves, witness
 from covey.methods.emulator.experts import scatter_of
 from covey.methods.emulator.exploration import Exploration, lacked
 from covey.methods.emulator.explorer import Explorer, particles_for
@@ -15,7 +15,7 @@ from covey.methods.mcmc import tuning
 from covey.methods.mcmc.collection import Lessons, Weights
 from covey.methods.mcmc.state import Settings
 from covey.methods.population.moves import Target
-from covey.methods.population.sampling import BestNoise, populate
+from covey.methods.population.sampling import MANY, BestNoise, populate
 from covey.methods.population.tempering import Population, log_evidence
 from covey.problem.arrays import Array, Matrix, Vector, record
 
@@ -38,7 +38,7 @@ class Proposal:
     lessons: Lessons | None = None
 
 
-@record(version=1)
+@record(version=2)
 class Adaptation:
     sampler: str
     phase: str
@@ -99,7 +99,7 @@ class WarmUp:
     def _searched_enough(self) -> bool:
         """If many climbs reach the posterior and all end in what is known, little else can be reached."""
         state, search = self.explorer.state, self.explorer.state.search
-        many = search.arrivals(state.assessment.bar - 2) >= self._arrivals - state.inherited // 2
+        many = search.arrivals(state.assessment.floor) >= self._arrivals - state.inherited // 2
         settled = many and state.assessment.speculative < tuning.SPECULATIVE and not state.discount
         done = settled or search.runs > self._search_budget
         return done and state.scanned and search.runs >= self.inner.search_until
@@ -130,52 +130,41 @@ class WarmUp:
         self.explorer.refit()
         return self._next()
 
+    def _climbs_due(self) -> int:
+        """As many as are wanted and the runs allow, if they cost what the others did."""
+        state, search = self.explorer.state, self.explorer.state.search
+        wanted = self._arrivals - state.inherited // 2
+        if not self.inner.searched_for:
+            return 5 * wanted // 4
+        each, arrived = max(search.runs, 1) / search.starts, search.arrivals(state.assessment.floor)
+        lacking = (wanted - arrived) * search.starts / max(arrived, 1)
+        if state.discount or state.assessment.speculative > tuning.SPECULATIVE:
+            lacking = max(lacking, self._arrivals * (2 if state.discount else 0.5))
+        affordable, owed = (self._search_budget - search.runs) / each, self.inner.search_until - search.runs
+        return int(max(min(lacking, affordable, 2 * self._arrivals), owed / each + 1))
+
     def _search(self) -> str:
         """The chains' own starts climb with the first batch."""
-        state, before = self.explorer.state, self.explorer.state.search
-        starts, count = (
-            self.starts[: 0 if self.inner.climbed else None],
-            5 * (self._arrivals - state.inherited // 2) // 4,
-        )
-        if self.inner.searched_for:  # as many as the runs allow, if they cost what the others did
-            runs = max(int(self._search_budget), self.inner.search_until) - before.runs
-            most = (
-                max(2 * self._arrivals, before.starts // 2)
-                if self.inner.search_until > before.runs or state.discount
-                else self._arrivals
-            )
-            count = min(runs * before.starts // max(before.runs, 1), most)
-        due = not state.scanned and (self.inner.searched_for or state.assessment.speculative < 0.5)
-        dips = lines.scan(self.explorer, state.emulator.whitening.point) if due and state.emulator else None
-        optima, find = witness.look_elsewhere(
-            self.explorer, int(max(count, len(starts) + 6, 8)), starts, dips
-        )
+        explorer, state, climbs = self.explorer, self.explorer.state, list[Optima]()
         if (
-            dips is not None
-            and len(dips) > self.explorer.inputs
-            and self.explorer.state.search.gained(before)
+            state.emulator
+            and not state.scanned
+            and (self.inner.searched_for or state.assessment.speculative < 0.5)
         ):
-            # Where a line has had other narrow modes, it may have more, and doubt is not to be discounted.
-            self.explorer.state = replace(self.explorer.state, scanned=False, discount=0.0)
-        if dips is not None:
-            self._refuse_too_many(optima.log_likelihood[len(optima.points) - len(dips) :])
-        self._climbed(None if self.inner.climbed else optima)
-        self.inner = replace(self.inner, searched_for=self._arrivals)
-        if find < tuning.FIND:
+            climbs += witness.scan(explorer, state.emulator.whitening.point)
+        starts = self.starts[: 0 if self.inner.climbed else None]
+        climbs.append(witness.elsewhere(explorer, max(self._climbs_due(), len(starts) + 6, 8), starts))
+        self._climbed(None if self.inner.climbed else climbs[-1])
+        find, self.inner = (
+            witness.learn_from(explorer, climbs),
+            replace(self.inner, searched_for=self._arrivals),
+        )
+        if find < witness.FIND:
             return self._next()
         # The greater the find, the longer the search must then go without one.
-        until = 1 + int(self.explorer.state.search.runs * (1 + min(10 * find, 0.6)))
+        until = 1 + int(explorer.state.search.runs * (1 + min(10 * find, 0.6)))
         self.inner = replace(self.inner, fresh=True, search_until=until)
         return WAVES
-
-    def _refuse_too_many(self, heights: Vector) -> None:
-        """`heights` are where the climbs from a scan's dips ended. Each line has the best point's own dip."""
-        modes = (heights > self.explorer.state.assessment.bar - 2).sum() - self.explorer.inputs
-        if modes > tuning.MOST_NARROW_MODES:
-            self.explorer.give_up(
-                f"The posterior has over {tuning.MOST_NARROW_MODES} narrow modes, such as a frequency's "
-                "aliases, which is more than the sampler can weigh. Narrow the priors."
-            )
 
     @property
     def _particles(self) -> int:
@@ -190,15 +179,15 @@ class WarmUp:
         return COLLECTION
 
     def _tune_in(self) -> str:
-        shares = witness.overlooked(self.explorer)
-        self.inner = replace(self.inner, overlooked=float(shares.sum()))
-        if shares.sum() > tuning.FIND and self.inner.revisits < tuning.REVISITS:
-            witness.revisit(self.explorer, shares > tuning.FIND / 20)
-            self.inner = replace(self.inner, fresh=True, revisits=self.inner.revisits + 1)
-            return TUNE_IN
         population, emulated = self.explorer.settle(self._particles), self.explorer.emulated
         if population is None or emulated is None:
             return WAVES
+        shares = witness.overlooked(self.explorer, population)
+        self.inner = replace(self.inner, overlooked=float(shares.sum()))
+        if shares.sum() > witness.FIND and self.inner.revisits < tuning.REVISITS:
+            witness.revisit(self.explorer, shares)
+            self.inner = replace(self.inner, fresh=True, revisits=self.inner.revisits + 1)
+            return TUNE_IN
         # These particles were found with more care, and may show what the waves' own did not.
         if (
             not self.inner.blocks
@@ -206,7 +195,9 @@ class WarmUp:
             and self._next() == WAVES
         ):
             return WAVES
-        return self._frozen(emulated.target(), population)
+        # A run is dearer than many moves, so a particle is to forget more of its past between two runs.
+        thorough = 1 + (self.explorer.problem.parameters.size <= MANY)
+        return self._frozen(emulated.target(), replace(population, sweeps=thorough * population.sweeps))
 
     def _relearn(self) -> str:
         """Fit the emulator to the runs that it foretold badly. If it had left mass out, the draws go."""
@@ -217,7 +208,7 @@ class WarmUp:
         sample, emulated = explorer.state.sample, explorer.emulated
         found = (
             not (sample and emulated)
-            or lacked(earlier, emulated, sample.particles.points, 8 * UNSURE) > tuning.FIND
+            or lacked(earlier, emulated, sample.particles.points, 8 * UNSURE) > witness.FIND
         )
         self.inner = replace(self.inner, proposal=None, fresh=self.inner.fresh or found)
         return TUNE_IN
@@ -237,13 +228,8 @@ class WarmUp:
             )
             if explorer.state.hopeless or (doubling and not explorer.state.search.gained(before)):
                 break
-        if (
-            (found := explorer.state.search.points) is not None
-            and len(found)
-            and not explorer.state.hopeless
-            and len(more := lines.scan(explorer, found[0]))
-        ):
-            witness.search(explorer, more[:0], learn=False, dips=more)
+        if (found := explorer.state.search.points) is not None and len(found) and not explorer.state.hopeless:
+            witness.scan(explorer, found[0], learn=False)
         self.inner = replace(self.inner, searched_for=self._arrivals)
 
     def _transport(self) -> str:
@@ -258,7 +244,7 @@ class WarmUp:
         noise = BestNoise(
             problem.in_likelihood & ~problem.modelled, search.points[0], search.roots[0].diagonal()
         )
-        count = max(self._particles, 30 * len(search.points), min(8192, self.settings.target_ess // 16))
+        count = max(self._particles, 30 * len(search.points), min(8192, self.settings.target_ess // 100))
         particles = populate(
             target, explorer.rng, count, optima, noise, tempered=max(self._particles, 30 * len(search.points))
         ).particles

@@ -1,6 +1,7 @@
 """MCMC moves of many particles at once, shaped by a mixture that was fitted to them.
 
 - An independence move draws afresh from the mixture.
+- A multiple-proposal move draws from it many times, and wastes fewer of those draws.
 - A pCN move goes part of the way, within the particle's own component (Cotter et al. 2013; for Student-t
   densities, Kamatani 2018).
 - A Hamiltonian move follows the gradient, with that component as its metric (Neal 2011).
@@ -15,11 +16,11 @@ import numpy as np
 
 from covey.methods.population.mixture import StudentMixture, combined
 from covey.methods.population.scales import MarginalScale, NormalScale, Scale
-from covey.methods.population.weights import log_sum, possible
+from covey.methods.population.weights import log_sum, possible, rotate
 from covey.problem.arrays import Indices, Mask, Matrix, Vector, record
 from covey.problem.parameters import Parameters
 
-MOST_LEAPFROGS = 24
+MOST_LEAPFROGS = 32
 
 
 @record
@@ -156,7 +157,10 @@ class Mover:
 
     def pcn(self, rng: np.random.Generator) -> float:
         mixture, labels, (count, size) = self._mixture, self._own_components(rng), self._z.shape
-        steps = np.minimum(self.kernel.step * 2 ** rng.uniform(-1.5, 1.5, (count, 1)), 1)
+        steps = np.minimum(
+            self.kernel.step * 2 ** rng.uniform(-1.5 - self.kernel.step, 1.5 - self.kernel.step, (count, 1)),
+            1,
+        )
         spread = (mixture.df + self._distances[labels, np.arange(count)]) / rng.chisquare(
             mixture.df + size, count
         )
@@ -178,9 +182,13 @@ class Mover:
     def hamiltonian(self, rng: np.random.Generator) -> float:
         mixture, labels, z = self._mixture, self._own_components(rng), self._z.copy()
         rows, momentum = np.arange(len(z)), rng.standard_normal(z.shape)
-        leaps = self.kernel.leap * 2 ** rng.uniform(-0.7, 0.3, (len(z), 1))
+        # A few are far shorter, to free particles that lie where the density bends more sharply.
+        leaps = self.kernel.leap * 2 ** (
+            rng.uniform(-0.7, 0.3, (len(z), 1)) - 3 * (rng.random((len(z), 1)) < 0.1)
+        )
         before = self._terms(self._distances)[labels, rows] - self._proposal - (momentum**2).sum(axis=1) / 2
-        count = min(ceil(1.6 / self.kernel.leap), MOST_LEAPFROGS)
+        # The longer trajectories cross a ridge that the particles, and so the metric, do not span yet.
+        count = min(ceil(rng.uniform(1.4, 3.2) / self.kernel.leap), MOST_LEAPFROGS)
         for leapfrog in range(count + 1):
             momentum += (0.5 if leapfrog in (0, count) else 1) * leaps * self._force(z, labels)
             if leapfrog < count:
@@ -193,17 +201,35 @@ class Mover:
     def sweep(self, rng: np.random.Generator, adapt: bool = False) -> None:
         """Two moves. With `adapt`, their acceptance rates tune the kernel."""
         kernel = self.kernel
-        jumped = self.independence(rng) if adapt or rng.random() < 2 * kernel.independent else None
+        chance = 2 * kernel.independent - 0.5 * bool(kernel.leap)
+        jumped = self.independence(rng) if adapt or rng.random() < chance else None
         if not adapt and rng.random() < 2 * kernel.independent - 1:
             self.independence(rng)
         elif kernel.leap:
             rate = self.hamiltonian(rng)
-            kernel = replace(kernel, leap=float(np.clip(kernel.leap * np.exp(1.5 * (rate - 0.65)), 1e-3, 1)))
+            kernel = replace(kernel, leap=float(np.clip(kernel.leap * np.exp(1.5 * (rate - 0.75)), 1e-3, 1)))
         else:
             rate = self.pcn(rng)
             kernel = replace(kernel, step=float(np.clip(kernel.step * np.exp(3 * (rate - 0.35)), 1e-4, 1)))
         if adapt and jumped is not None:
             self.kernel = replace(kernel, independent=float(np.clip(jumped + 0.3, 0.3, 0.9)))
+
+
+def jumps(
+    target: Target, kernel: Kernel, particles: Particles, count: int, rng: np.random.Generator
+) -> tuple[Particles, Particles]:
+    """Each particle's next `count` states, together, and where it ends: by one multiple-proposal move."""
+    scale, mixture, many = target.scale(kernel.normal), kernel.mixture, len(particles)
+    z = np.vstack([scale.place(particles.points), mixture.sample(rng, many * count)])
+    points, log_prior = scale.locate(z)
+    points[:many] = particles.points
+    every = Particles(
+        points, np.append(particles.log_likelihood, target.evaluate(points[many:], log_prior[many:]))
+    )
+    logs = possible(every.log_likelihood + log_prior - mixture.log_density(z)).reshape(-1, many).T
+    logs[logs[:, 0] == -np.inf] = -np.inf  # a particle that rounding has put off this scale stays where it is
+    chosen, ends = rotate(rng, logs, count)
+    return every[(chosen * many + np.arange(many)[:, None]).ravel()], every[ends * many + np.arange(many)]
 
 
 def _score(mixture: StudentMixture, z: Matrix) -> Matrix:

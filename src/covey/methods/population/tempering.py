@@ -16,6 +16,7 @@ KEPT_SHARE = 0.4  # of the effective sample size, from one temperature to the ne
 MOST_STAGES = 150
 STAGE_SWEEPS, STAGE_CORRELATION = 4, 0.4  # a stage moves its particles this often, or until this
 MIXED, UNMIXED = 0.15, 0.4  # particles are new once their correlation is under one, and stuck over the other
+ATTEMPTS = 4  # to reach equilibrium
 MOST_SELF_FITTED = 6  # parameters; with more, a mixture that has seen the particles shrinks them
 MOST_PATCHED = 12  # parameters; with more, a particle's neighbours are not near it
 FRINGE = 0.2  # the power at which tempering shows the posterior's surroundings
@@ -39,14 +40,19 @@ class Tempered:
     fringe: Matrix  # points of the posterior as it was at a low power
 
 
-def correlation(target: Target, before: Particles, after: Particles) -> float:
-    """The most that any parameter, or the likelihood, remembers; less what chance alone would give."""
+def correlation(target: Target, before: Particles, after: Particles, tails: bool = False) -> float:
+    """The most that any parameter, or the likelihood, remembers; less what chance alone would give.
+
+    With `tails`, so may a parameter's distance from its mean.
+    """
     first, second = (
         np.column_stack([target.parameters.to_marginal(p.points), p.log_likelihood]) for p in (before, after)
     )
     low, high = np.quantile(first[:: max(1, len(first) // 400)], [0.02, 0.98], axis=0)
     first, second = first.clip(low, high), second.clip(low, high)  # so that a few far out cannot decide it
     first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+    if tails:
+        first, second = (np.hstack([x, abs(x) - abs(x).mean(axis=0)]) for x in (first, second))
     each = (first * second).sum(axis=0) / np.sqrt((first**2).sum(axis=0) * (second**2).sum(axis=0))
     return float(np.nan_to_num(each).max() - np.sqrt(2 * np.log(len(each)) / len(first)))
 
@@ -184,7 +190,7 @@ def spread(
 
     `extra`, on the marginal scale, offers jumps to modes that have too few particles for a component.
     """
-    kernels, history = _unfitted(), list[Vector]()
+    kernels, history = _unfitted(), list[Matrix]()
     kernels[0] = replace(kernels[0], leap=0.2 if target.gradient and target.root is not None else 0.0)
     for number in range(1, rounds[1] + 1):
         if extra:
@@ -199,17 +205,41 @@ def spread(
             particles, kernels[index] = walk.particles, walk.kernel
         if number == rounds[1]:
             break
-        # In units of the sampling error, the particles' spread and centre have stopped changing.
-        u = target.parameters.to_normal(particles.points).clip(-1e6, 1e6)
-        gaps = abs(u - np.median(u, axis=0))
-        moments = np.column_stack([u, gaps, gaps.mean(axis=1), particles.log_likelihood])
-        history.append(moments.mean(axis=0))
-        if (
-            number >= rounds[0]
-            and (abs(history[-1] - history[-3]) < 4.5 * moments.std(axis=0) / np.sqrt(len(u))).all()
-        ):
+        history.append(_moments(target, particles))
+        if number >= rounds[0] and not _drifted(history[(number - 2) // 2], history[-1], 4.5):
             break
     return particles, kernels
+
+
+def _moments(target: Target, particles: Particles) -> Matrix:
+    """Of the particles' centre and spread: the estimates, and their sampling errors."""
+    u = target.parameters.to_normal(particles.points).clip(-1e6, 1e6)
+    gaps = abs(u - np.median(u, axis=0))
+    values = np.column_stack([u, gaps, gaps.mean(axis=1), particles.log_likelihood])
+    return np.array([values.mean(axis=0), values.std(axis=0) / np.sqrt(len(u))])
+
+
+def _drifted(before: Matrix, after: Matrix, errors: float) -> bool:
+    return bool((abs(after[0] - before[0]) > errors * np.maximum(before[1], after[1]) + 1e-9).any())
+
+
+def _frozen(
+    target: Target,
+    particles: Particles,
+    kernels: list[Kernel],
+    extra: StudentMixture | None,
+    rng: np.random.Generator,
+) -> tuple[Particles, tuple[Kernel, ...]]:
+    """The particles that shape the kernels are given up, and copies of the others take their place."""
+    order = rng.permutation(len(particles))
+    fitted, particles = particles[order[::2]], particles[np.tile(order[1::2], 2)]
+    kernels = [replace(k, mixture=_fitted(target, fitted, None, k.normal, MOST_COMPONENTS)) for k in kernels]
+    kernels.sort(key=lambda kernel: -kernel.independent - bool(kernel.leap))
+    if kernels[0].leap and kernels[1].independent < 0.5:  # the other moves are seldom accepted
+        kernels = [kernels[0]] * 3 + kernels
+    if extra and len(extra.means) > 1:
+        kernels.append(Kernel(extra, False, 0.5, kernels[0].step))
+    return particles, tuple(kernels)
 
 
 def equilibrate(
@@ -219,26 +249,25 @@ def equilibrate(
     most_sweeps: int,
     extra: StudentMixture | None,
 ) -> Population:
-    """Spread the particles, freeze their kernels, and time how quickly those mix."""
-    particles, kernels = spread(target, particles, rng, (3, 3 + most_sweeps // 5), extra)
-    # The particles that shape the frozen kernels are given up, and copies of the others take their place.
-    order = rng.permutation(len(particles))
-    fitted, particles = particles[order[::2]], particles[np.tile(order[1::2], 2)]
-    kernels = [replace(k, mixture=_fitted(target, fitted, None, k.normal, MOST_COMPONENTS)) for k in kernels]
-    kernels.sort(key=lambda kernel: -kernel.independent - kernel.leap)
-    chosen = (*kernels, *([Kernel(extra, False, 0.5, kernels[0].step)] if extra else []))
-    if kernels[0].leap and target.root is not None and kernels[1].independent < 0.32:
-        chosen = chosen[:1]  # no other move is ever accepted
-    start, sweeps, left = particles, 0, 1.0
-    while left > MIXED and sweeps < most_sweeps:
-        particles, sweeps = advance(target, chosen, particles, rng, range(sweeps, sweeps + 1)), sweeps + 1
-        left = correlation(target, start, particles)
-    return Population(particles, chosen, sweeps, left)
+    """Spread the particles, freeze their kernels, and time how quickly those mix.
+
+    Particles that lie too close together soon forget their places, so they must also have stopped drifting.
+    """
+    for _ in range(ATTEMPTS):
+        particles, kernels = spread(target, particles, rng, (3, 3 + most_sweeps // 5), extra)
+        start, chosen = _frozen(target, particles, kernels, extra, rng)
+        particles, sweeps, left = start, 0, 1.0
+        while left > MIXED and sweeps < most_sweeps:
+            particles, sweeps = advance(target, chosen, particles, rng, range(sweeps, sweeps + 1)), sweeps + 1
+            left = correlation(target, start, particles, tails=True)
+        if not _drifted(_moments(target, start), _moments(target, particles), 6.4):  # 3.7 sds of the change
+            return Population(particles, chosen, sweeps, left)
+    return Population(particles, chosen, sweeps, 1.0)
 
 
 def log_evidence(target: Target, population: Population, rng: np.random.Generator) -> tuple[float, float]:
     """With its standard error, by bridge sampling (Meng and Wong 1996) from the best-fitting kernel."""
-    kernel, particles = max(population.kernels[:2], key=lambda k: k.independent), population.particles
+    kernel, particles = population.kernels[0], population.particles
     scale, mixture = target.scale(kernel.normal), kernel.mixture
     z = scale.place(particles.points)
     own = particles.log_likelihood + scale.locate(z)[1] - mixture.log_density(z)

@@ -38,9 +38,12 @@ def effective_count(log_weights: Vector) -> float:
     return 1 / float(weights.dot(weights)) if weights.any() else 0.0
 
 
-def _at(weights: Vector, positions: Vector) -> Indices:
-    edges = np.cumsum(weights)
-    return np.searchsorted(edges / edges[-1], positions % 1, side="right")
+def _at(weights: Array, positions: Array) -> Indices:
+    """For each row of weights laid round a circle of unit length, the arcs on which its positions lie."""
+    edges = np.atleast_2d(np.cumsum(weights, axis=-1))
+    rows = np.arange(len(edges))[:, None]
+    found = np.searchsorted((edges / edges[:, -1:] + rows).ravel(), positions % 1 + rows, side="right")
+    return np.asarray(np.minimum(found - rows * edges.shape[1], edges.shape[1] - 1).reshape(positions.shape))
 
 
 def resample(rng: np.random.Generator, weights: Vector, count: int) -> Indices:
@@ -48,18 +51,17 @@ def resample(rng: np.random.Generator, weights: Vector, count: int) -> Indices:
     return rng.permutation(_at(weights, (rng.random() + np.arange(count)) / count))
 
 
-def rotate(rng: np.random.Generator, log_weights: Vector, draws: int) -> tuple[Indices, int]:
+def rotate(rng: np.random.Generator, log_weights: Array, draws: int) -> tuple[Indices, Indices]:
     """Multiple-proposal MCMC (Tjelmeland 2004; Calderhead 2014): a chain's next draws, and where it ends.
 
-    `log_weights` is log posterior minus log proposal, with the current state first. The points are laid
-    round a circle, each on an arc as long as its weight, and the chain stands at a uniform place on its
+    `log_weights` is log posterior minus log proposal, with the current state first; there may be a row for
+    each of many chains. The points are laid round a circle, each on an arc as long as its weight, and the chain stands at a uniform place on its
     own arc. If the chain follows the posterior, that place is uniform on the circle, and stays so under
     any fixed turn (Suwa and Todo 2010; Murray and Elliott 2012). So equal steps round the circle are
     exact draws. The chain goes on from the far side, which best frees it from a heavy point.
     """
-    weights = normalised(log_weights)
-    if not weights.any():
-        return np.zeros(draws, np.intp), 0
-    place = rng.random() * weights[0]
+    weights = np.exp(log_weights - np.maximum(log_weights.max(axis=-1, keepdims=True), -1e300))
+    weights[..., 0] += ~weights.any(axis=-1)
+    place = rng.random((*weights.shape[:-1], 1)) * weights[..., :1] / weights.sum(axis=-1, keepdims=True)
     chosen = _at(weights, place + np.append(np.arange(1, draws + 1) / (draws + 1), 0.5))
-    return chosen[:-1], int(chosen[-1])
+    return chosen[..., :-1], chosen[..., -1]
