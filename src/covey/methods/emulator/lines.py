@@ -1,11 +1,11 @@
 """Scans along each parameter through the best point, for modes whose basins are too small for climbs to meet.
 
 A frequency's aliases are such modes. A line is bisected wherever the residuals turn sharply between
-neighbouring runs, so a smooth one costs a dozen runs, and a rough one is followed to a fine scale.
+neighbouring runs, so a smooth one costs twenty runs, and a rough one is followed to a fine scale.
 """
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from covey.methods.emulator.explorer import OUTPUTS_AT_ONCE, Explorer
 from covey.problem.arrays import Mask, Matrix, Vector
@@ -51,7 +51,15 @@ def scan(explorer: Explorer, point: Vector) -> Matrix:
     best = problem.residuals(point, explorer.run(point[None], learn=False)[0])
     changes = {i: np.zeros((0, problem.observations)) for i in shares}
     shift = explorer.rng.uniform(0.1, 0.9)  # so that a second scan sees other points
-    wanted = dict.fromkeys(shares, np.append((np.arange(FIRST) + shift) / FIRST, [0.002, 0.998]))
+    own = ndtr(problem.parameters.to_normal(point))
+    # The interval that holds the point itself cannot be bisected, so these make it short.
+    beside = np.outer([-1, 1], (1 + shift) * 3.0 ** -np.arange(1, 4) / FIRST).ravel()
+    wanted = {
+        i: np.unique(
+            np.concatenate([(np.arange(FIRST) + shift) / FIRST, [0, 1], own[i] + beside]).clip(0.002, 0.998)
+        )
+        for i in shares
+    }
     for _ in range(1 + BISECTIONS):
         points = np.vstack([_along(explorer, point, i, new) for i, new in wanted.items()])
         if not 0 < len(points) <= room or explorer.remaining <= 0:
@@ -65,16 +73,16 @@ def scan(explorer: Explorer, point: Vector) -> Matrix:
             shares[i], changes[i] = np.append(shares[i], new)[order], np.vstack([changes[i], part])[order]
             sizes = np.linalg.norm(changes[i], axis=1)
             turns = np.einsum("ij,ij->i", changes[i][1:], changes[i][:-1]) < TURN * sizes[1:] * sizes[:-1]
-            own = _along(explorer, point, i, shares[i])[:, i] > point[i]
+            beyond = shares[i] > own[i]
             middles = ((shares[i][1:] + shares[i][:-1]) / 2)[
-                turns & (np.minimum(sizes[1:], sizes[:-1]) > 3) & (own[1:] == own[:-1])
+                turns & (np.minimum(sizes[1:], sizes[:-1]) > 3) & (beyond[1:] == beyond[:-1])
             ]
             wanted[i] = explorer.rng.permutation(middles)[: room // len(shares)]
     misfits = {i: np.nan_to_num(np.linalg.norm(changes[i], axis=1), nan=np.inf) for i in shares}
     dips = {i: _dips(misfits[i]) for i in shares}
     for i in shares:
-        beyond = int((_along(explorer, point, i, shares[i])[:, i] < point[i]).sum())
-        dips[i][max(beyond - 1, 0) : beyond + 1] = False
+        place = int(np.searchsorted(shares[i], own[i]))
+        dips[i][max(place - 1, 0) : place + 1] = False
     points = np.vstack([_along(explorer, point, i, shares[i][dips[i]]) for i in shares])
     return points[
         np.argsort(np.concatenate([misfits[i][dips[i]] for i in shares]), kind="stable")[:MOST_STARTS]

@@ -12,6 +12,7 @@ from covey.methods.emulator.answer import PARTICLES, UNEXPLORED, answer, settled
 from covey.methods.emulator.exploration import Exploration, begin
 from covey.methods.emulator.explorer import Explorer
 from covey.methods.emulator.waves import set_out, wave, wave_size
+from covey.methods.population.tempering import log_evidence
 from covey.methods.protocol import Context, Method, MethodState
 from covey.problem.arrays import record
 from covey.problem.posterior import Problem
@@ -67,13 +68,13 @@ def advance(explorer: Explorer, batch: int, budget: float) -> MethodState | None
     if going() and not settled(explorer.state):
         return None
     population = explorer.settle(PARTICLES) if explorer.state.sample and not explorer.state.hopeless else None
-    shares = witness.overlooked(explorer, population) if population else np.zeros(0)
-    if going() and shares.sum() > witness.FIND:
-        witness.revisit(explorer, shares)
-        return None
-    return (
-        answer(explorer, population, float(shares.sum())) if settled(explorer.state) or not going() else None
-    )
+    overlooked = 0.0
+    if population and explorer.emulated and settled(explorer.state):
+        before = explorer.emulated
+        overlooked = witness.overlooked(explorer, log_evidence(before.target(), population, explorer.rng)[0])
+        if explorer.emulated is not before:
+            return None
+    return answer(explorer, population, overlooked) if settled(explorer.state) or not going() else None
 
 
 def _step(context: Context, state: MethodState | None) -> MethodState:

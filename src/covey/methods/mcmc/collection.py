@@ -99,7 +99,7 @@ def candidates(
     rng: np.random.Generator,
     each: int = 1,
 ) -> tuple[Particles, Particles]:
-    """`count` states of a chain's particles, `each` after every set of sweeps; and those particles afterwards.
+    """`count` states of a chain's particles, `each` after a set of sweeps; and those particles afterwards.
 
     A particle's states stand together, so that the ESS sees whatever it remembers from one to the next.
     """

@@ -49,8 +49,8 @@ class Adaptation:
     blocks: int = 0
     searched_for: int = 0  # the arrivals that the last search wanted
     search_until: int = 0  # the search's runs, which each find raises
-    revisits: int = 0  # of optima that the proposal lacked
-    overlooked: float = 0.0  # the share of the mass in those that it still lacks
+    revisits: int = 0  # rounds in which runs around the optima showed mass that the proposal lacked
+    overlooked: float = 0.0  # that share, in the last round
 
 
 def true_target(explorer: Explorer) -> Target:
@@ -173,21 +173,14 @@ class WarmUp:
             tuning.PARTICLES // (1 + many), particles_for(self.explorer.problem), 8 * self.settings.chains
         )
 
-    def _frozen(self, target: Target, population: Population) -> str:
-        evidence, error = log_evidence(target, population, self.explorer.rng)
-        self.inner = replace(self.inner, proposal=Proposal(population, evidence, error, self.made))
+    def _frozen(self, population: Population, evidence: tuple[float, float]) -> str:
+        self.inner = replace(self.inner, proposal=Proposal(population, *evidence, self.made))
         return COLLECTION
 
     def _tune_in(self) -> str:
         population, emulated = self.explorer.settle(self._particles), self.explorer.emulated
         if population is None or emulated is None:
             return WAVES
-        shares = witness.overlooked(self.explorer, population)
-        self.inner = replace(self.inner, overlooked=float(shares.sum()))
-        if shares.sum() > witness.FIND and self.inner.revisits < tuning.REVISITS:
-            witness.revisit(self.explorer, shares)
-            self.inner = replace(self.inner, fresh=True, revisits=self.inner.revisits + 1)
-            return TUNE_IN
         # These particles were found with more care, and may show what the waves' own did not.
         if (
             not self.inner.blocks
@@ -195,9 +188,15 @@ class WarmUp:
             and self._next() == WAVES
         ):
             return WAVES
+        evidence = log_evidence(emulated.target(), population, self.explorer.rng)
+        if self.inner.revisits < tuning.REVISITS:
+            self.inner = replace(self.inner, overlooked=witness.overlooked(self.explorer, evidence[0]))
+            if self.inner.overlooked > witness.FIND:
+                self.inner = replace(self.inner, fresh=True, revisits=self.inner.revisits + 1)
+                return TUNE_IN
         # A run is dearer than many moves, so a particle is to forget more of its past between two runs.
         thorough = 1 + (self.explorer.problem.parameters.size <= MANY)
-        return self._frozen(emulated.target(), replace(population, sweeps=thorough * population.sweeps))
+        return self._frozen(replace(population, sweeps=thorough * population.sweeps), evidence)
 
     def _relearn(self) -> str:
         """Fit the emulator to the runs that it foretold badly. If it had left mass out, the draws go."""
@@ -262,4 +261,4 @@ class WarmUp:
             tuning.TRANSPORT_SWEEPS,
         )
         explorer.give_up(adrift(problem, population.particles.points))
-        return self._frozen(target, population)
+        return self._frozen(population, log_evidence(target, population, explorer.rng))

@@ -54,11 +54,12 @@ def resample(rng: np.random.Generator, weights: Vector, count: int) -> Indices:
 def rotate(rng: np.random.Generator, log_weights: Array, draws: int) -> tuple[Indices, Indices]:
     """Multiple-proposal MCMC (Tjelmeland 2004; Calderhead 2014): a chain's next draws, and where it ends.
 
-    `log_weights` is log posterior minus log proposal, with the current state first; there may be a row for
-    each of many chains. The points are laid round a circle, each on an arc as long as its weight, and the chain stands at a uniform place on its
-    own arc. If the chain follows the posterior, that place is uniform on the circle, and stays so under
-    any fixed turn (Suwa and Todo 2010; Murray and Elliott 2012). So equal steps round the circle are
-    exact draws. The chain goes on from the far side, which best frees it from a heavy point.
+    `log_weights` is log posterior minus log proposal, with the current state first; it may have a row for
+    each of many chains. The points are laid round a circle, each on an arc as long as its weight, and the
+    chain stands at a uniform place on its own arc. If the chain follows the posterior, that place is uniform
+    on the circle, and stays so under any fixed turn (Suwa and Todo 2010; Murray and Elliott 2012). So equal
+    steps round the circle are exact draws. The chain goes on from the far side, which best frees it from a
+    heavy point.
     """
     weights = np.exp(log_weights - np.maximum(log_weights.max(axis=-1, keepdims=True), -1e300))
     weights[..., 0] += ~weights.any(axis=-1)
