@@ -1,12 +1,15 @@
 """The emulated posterior as an answer, and whether it can be trusted."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from covey.methods.emulator.exploration import Exploration
-from covey.methods.emulator.explorer import Explorer
+from covey.methods.emulator.explorer import MOST_SWEEPS, Explorer
 from covey.methods.emulator.failures import cut_off
 from covey.methods.emulator.witness import FIND
-from covey.methods.population.tempering import UNMIXED, Population, advance, joined, log_evidence
+from covey.methods.population.sampling import leaning
+from covey.methods.population.tempering import UNMIXED, Population, advance, equilibrate, joined, log_evidence
 from covey.methods.population.weights import log_mean, normalised, resample
 from covey.methods.protocol import Labelled, MethodState
 from covey.problem.account import Account
@@ -70,7 +73,7 @@ def _waves(state: Exploration) -> dict[str, Labelled]:
 
 
 def answer(explorer: Explorer, population: Population | None, overlooked: float = 0.0) -> MethodState:
-    """An emulator that has not settled gives its whole proposal, with the cautious part."""
+    """One that has not settled gives its whole proposal, tempered by the share of it that is unexplored."""
     state, problem, emulated = explorer.state, explorer.problem, explorer.emulated
     own, rng = state.assessment, explorer.rng
     if state.hopeless or population is None or emulated is None:
@@ -78,11 +81,19 @@ def answer(explorer: Explorer, population: Population | None, overlooked: float 
             state.hopeless or 'There are too few runs for an answer. Raise "max_evaluations" and run again.'
         )
         return MethodState("done", 1.0, True, doubts=(doubt,), rounds=state.rounds)
-    target, parts, doubts = (
-        emulated.target(),
-        [population.particles],
-        _doubts(explorer, population, overlooked),
+    target, doubts = emulated.target(), _doubts(explorer, population, overlooked)
+    evidence, error = (
+        log_evidence(target, population, rng) if problem.parameters.proper.all() else (np.nan, np.nan)
     )
+    own_particles = emulated(population.particles.points)
+    evidence += log_mean(own_particles.expected - own_particles.proposal)
+    if doubts and problem.runnable and not problem.parameters.endless.any():
+        target, optima = (
+            replace(target, power=1 / (1 + own.unexplored)),
+            state.search.mixture(problem.parameters),
+        )
+        population = equilibrate(leaning(target, optima), population.particles, rng, MOST_SWEEPS, optima)
+    parts = [population.particles]
     while sum(map(len, parts)) < CHAINS * DRAWS:
         sweeps = range(len(parts) * population.sweeps, (len(parts) + 1) * population.sweeps)
         parts.append(advance(target, population.kernels, parts[-1], rng, sweeps))
@@ -91,9 +102,6 @@ def answer(explorer: Explorer, population: Population | None, overlooked: float 
     logs = prediction.proposal if doubts else prediction.expected
     rows = resample(rng, normalised(logs - prediction.proposal), CHAINS * DRAWS)
     draws, lp = points[rows], logs[rows] + problem.parameters.log_prior(points[rows])
-    evidence, error = (
-        log_evidence(target, population, rng) if problem.parameters.proper.all() else (np.nan, np.nan)
-    )
     marked = draws[: max(8, min(600, MARKED_VALUES // problem.observations))]
     marked, training, notes = np.hstack([marked, emulated.outputs(marked)]), state.training, []
     if (training.status > Status.INFEASIBLE).any():
@@ -110,7 +118,7 @@ def answer(explorer: Explorer, population: Population | None, overlooked: float 
         "done", 1.0, True, rounds=state.rounds, notes=(note, *notes), doubts=doubts,
         draws=draws.reshape(CHAINS, DRAWS, -1), lp=lp.reshape(CHAINS, DRAWS),
         marked=marked,
-        log_evidence=evidence + log_mean(prediction.expected - prediction.proposal),
+        log_evidence=evidence,
         log_evidence_error=float(np.linalg.norm(errors)),
         arrays=_waves(state),
     )  # fmt: skip

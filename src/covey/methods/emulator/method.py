@@ -11,6 +11,7 @@ from covey.methods.emulator import witness
 from covey.methods.emulator.answer import PARTICLES, UNEXPLORED, answer, settled, sure
 from covey.methods.emulator.exploration import Exploration, begin
 from covey.methods.emulator.explorer import Explorer
+from covey.methods.emulator.overlooked import overlooked
 from covey.methods.emulator.waves import set_out, wave, wave_size
 from covey.methods.population.tempering import log_evidence
 from covey.methods.protocol import Context, Method, MethodState
@@ -68,13 +69,14 @@ def advance(explorer: Explorer, batch: int, budget: float) -> MethodState | None
     if going() and not settled(explorer.state):
         return None
     population = explorer.settle(PARTICLES) if explorer.state.sample and not explorer.state.hopeless else None
-    overlooked = 0.0
+    lacked = 0.0
     if population and explorer.emulated and settled(explorer.state):
         before = explorer.emulated
-        overlooked = witness.overlooked(explorer, log_evidence(before.target(), population, explorer.rng)[0])
+        evidence = log_evidence(before.target(), population, explorer.rng)[0]
+        lacked = overlooked(explorer, population.particles.points, evidence)
         if explorer.emulated is not before:
             return None
-    return answer(explorer, population, overlooked) if settled(explorer.state) or not going() else None
+    return answer(explorer, population, lacked) if settled(explorer.state) or not going() else None
 
 
 def _step(context: Context, state: MethodState | None) -> MethodState:

@@ -22,6 +22,8 @@ from covey.problem.posterior import Problem
 WHOLE_STEPS = 3  # which cut across a curved valley that shorter ones would creep along
 MOST_ROUNDS = 60
 JACOBIAN_VALUES = 12_000_000  # held at once, which limits the climbs that go together
+FINE = 0.02  # a step after which differences are as good as derivatives
+MOST_SHARPENED = 10  # inputs, up to which a climb's end is worth one more Jacobian
 STEP = 1e-5  # of differences that cost no runs
 
 
@@ -309,6 +311,17 @@ class Climbs:
         if len(rows):
             self._tried(rows, steps, promised, outputs[: len(rows)])
 
+    def _sharpen(self, arrived: Mask) -> None:
+        """Laplace's approximation needs a true Jacobian. A borrowed one will do only for a foreseen end."""
+        rows = np.flatnonzero(arrived & ~self._foreseen & ~(self._fresh & (self._last < FINE)))
+        if len(rows) and len(self._inputs):
+            self._last[rows] = np.minimum(self._last[rows], FINE)
+            stencil = self._stencil(rows)
+            points = stencil.reshape(-1, stencil.shape[-1])
+            outputs = self._run(points, np.ones(len(points), bool)).reshape(*stencil.shape[:2], -1)
+            ran = np.isfinite(outputs).all(axis=(1, 2))
+            self._differenced(rows[ran], stencil[ran], outputs[ran])
+
     def climb(self, bar: float, allowed: Callable[[], bool], rounds: int = MOST_ROUNDS) -> Optima:
         if self._parameters.endless.any():
             self._radius[:] = np.inf
@@ -318,6 +331,8 @@ class Climbs:
             paths.append(self._scale.points(self._z))
         points, size = paths[-1], self._z.shape[1]
         logs = self._problem.log_likelihood(points, self._outputs)
+        if self._shifts is None and len(self._inputs) <= MOST_SHARPENED:
+            self._sharpen(logs > max(bar, logs.max() - size) - 3)
         rows, roots = np.flatnonzero(np.isfinite(logs)), np.tile(np.eye(size), (len(points), 1, 1))
         if len(rows) and len(self._moved):
             _, values, right = np.linalg.svd(self._linearised(rows)[1], full_matrices=False)

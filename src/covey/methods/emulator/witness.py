@@ -12,12 +12,9 @@ from covey.methods.emulator.multistart import Aim, Optima, climb
 from covey.methods.emulator.propriety import DROP, exact_fit
 from covey.methods.emulator.search import noted, prior_design
 from covey.methods.population.scales import MarginalScale
-from covey.methods.population.weights import normalised
 from covey.problem.arrays import Matrix, Vector
-from covey.problem.seams import Runs
 
 FIND = 0.008  # the share of the mass which, if a proposal lacked it, is a find
-LAPLACE_DRAWS, MOST_REVISITED = 2000, 25  # over all the optima; and the optima's worth of runs in one round
 
 
 def _recentred(explorer: Explorer, optima: Optima) -> Optima:
@@ -112,45 +109,3 @@ def learn_from(explorer: Explorer, climbs: Sequence[Optima]) -> float:
     if not any((c.log_likelihood > bar).any() for c, bar in zip(climbs, least, strict=True)):
         return 0.0
     return lacked(earlier, emulated, state.sample.particles.points, np.inf)
-
-
-def overlooked(explorer: Explorer, log_evidence: float) -> float:
-    """The share of the mass that the proposal lacks around the optima, given its own evidence.
-
-    Laplace's approximations say where to look, and are the importance sampler's density. Only the draws that
-    the emulator cannot vouch for are run. After a find it learns from them, and its particles are new.
-    """
-    found, emulated, parameters, rng = (
-        explorer.state.search,
-        explorer.emulated,
-        explorer.problem.parameters,
-        explorer.rng,
-    )
-    guide = found.mixture(parameters)
-    if emulated is None or guide is None or not explorer.problem.runnable:
-        return 0.0
-    assert found.points is not None and found.log_masses is not None
-    labels = np.arange(LAPLACE_DRAWS) % len(found.points)
-    z, shares = guide.sample(rng, LAPLACE_DRAWS, labels), np.minimum(found.log_masses - log_evidence, 0)
-    points, log_prior = MarginalScale(parameters).locate(z)
-    implied = replace(guide, log_shares=shares).log_density(z) + log_evidence - log_prior
-    now, unlearnt = emulated(points), found.heights > emulated(found.points).proposal + UNDERWEIGHT
-    unsure = unlearnt[labels] | (implied - now.plain < 4 * np.sqrt(now.variance))
-    rows = np.flatnonzero(unsure & (now.proposal < implied - UNDERWEIGHT) & np.isfinite(log_prior))
-    volumes = (log_prior - guide.log_density(z))[rows] - log_evidence - np.log(LAPLACE_DRAWS)
-    suspected = np.exp(implied[rows] + volumes)
-    if suspected.sum() < FIND:
-        return 0.0
-    count = (4 * explorer.inputs + 4) * min(len(np.unique(labels[rows])), MOST_REVISITED)
-    chances = np.minimum(min(count, explorer.remaining) * normalised(np.log(suspected) / 2), 1)
-    run = rng.random(len(rows)) < chances
-    if not 0 < run.sum() <= explorer.remaining:
-        return 0.0 if explorer.remaining > count else float(min(suspected.sum(), 1))
-    points, outputs = points[rows[run]], explorer.run(points[rows[run]], learn=False)
-    real = explorer.problem.log_likelihood(points, outputs)
-    logs = (real + volumes[run] - np.log(chances[run]))[real > now.proposal[rows[run]] + UNDERWEIGHT]
-    share, ran = float(normalised(np.append(0.0, logs))[1:].sum()), np.isfinite(real)
-    if share > FIND:
-        explorer.learn(points[ran], Runs(outputs[ran], np.zeros(ran.sum(), np.int8)))
-        explorer.refit(thorough=True)
-    return share

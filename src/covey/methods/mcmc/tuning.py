@@ -5,7 +5,7 @@ EFFICIENT = 0.75  # effective samples for each run, at which waves end
 UNEXPLORED = 0.05  # the share of the mass where the emulator is unsure, under which long blocks are safe
 SPECULATIVE = 0.02  # the share of the proposal that rests on doubt alone, above which the search goes on
 SEARCH_RUNS = 500  # times the root of the inputs: runs after which a search with no finds ends
-REVISITS = 4  # rounds of runs around the optima in which the emulator may learn what it lacks
+REVISITING = 1500  # runs, in at most ten rounds, in which the emulator may learn mass that it overlooked
 
 PARTICLES = 1500
 POOR = 0.6  # effective samples for each run, below which the emulator learns from the draws' runs

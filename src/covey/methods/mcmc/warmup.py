@@ -9,6 +9,7 @@ from covey.methods.emulator.explorer import Explorer, particles_for
 from covey.methods.emulator.likelihood import UNSURE
 from covey.methods.emulator.multistart import Optima
 from covey.methods.emulator.outriders import widened
+from covey.methods.emulator.overlooked import overlooked
 from covey.methods.emulator.propriety import adrift
 from covey.methods.emulator.search import prior_design
 from covey.methods.mcmc import tuning
@@ -49,8 +50,8 @@ class Adaptation:
     blocks: int = 0
     searched_for: int = 0  # the arrivals that the last search wanted
     search_until: int = 0  # the search's runs, which each find raises
-    revisits: int = 0  # rounds in which runs around the optima showed mass that the proposal lacked
-    overlooked: float = 0.0  # that share, in the last round
+    revisited: int = 0  # runs charged to rounds that found mass which the proposal lacked
+    overlooked: float = 0.0  # its share, in the last round
 
 
 def true_target(explorer: Explorer) -> Target:
@@ -189,10 +190,17 @@ class WarmUp:
         ):
             return WAVES
         evidence = log_evidence(emulated.target(), population, self.explorer.rng)
-        if self.inner.revisits < tuning.REVISITS:
-            self.inner = replace(self.inner, overlooked=witness.overlooked(self.explorer, evidence[0]))
-            if self.inner.overlooked > witness.FIND:
-                self.inner = replace(self.inner, fresh=True, revisits=self.inner.revisits + 1)
+        if self.inner.revisited < tuning.REVISITING:
+            before = self.explorer.remaining
+            share = overlooked(self.explorer, population.particles.points, evidence[0])
+            self.inner = replace(self.inner, overlooked=share)
+            if self.explorer.emulated is not emulated:
+                runs = int(max(before - self.explorer.remaining, tuning.REVISITING / 10))
+                self.inner = replace(
+                    self.inner,
+                    fresh=self.inner.fresh or share > witness.FIND,
+                    revisited=self.inner.revisited + runs,
+                )
                 return TUNE_IN
         # A run is dearer than many moves, so a particle is to forget more of its past between two runs.
         thorough = 1 + (self.explorer.problem.parameters.size <= MANY)

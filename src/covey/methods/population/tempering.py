@@ -16,7 +16,7 @@ KEPT_SHARE = 0.4  # of the effective sample size, from one temperature to the ne
 MOST_STAGES = 150
 STAGE_SWEEPS, STAGE_CORRELATION = 4, 0.4  # a stage moves its particles this often, or until this
 MIXED, UNMIXED = 0.15, 0.4  # particles are new once their correlation is under one, and stuck over the other
-ATTEMPTS = 4  # to reach equilibrium
+ATTEMPTS, MOST_ROUNDS = 4, 15  # to reach equilibrium, and the fits of the kernels in each
 MOST_SELF_FITTED = 6  # parameters; with more, a mixture that has seen the particles shrinks them
 MOST_PATCHED = 12  # parameters; with more, a particle's neighbours are not near it
 FRINGE = 0.2  # the power at which tempering shows the posterior's surroundings
@@ -254,7 +254,7 @@ def equilibrate(
     Particles that lie too close together soon forget their places, so they must also have stopped drifting.
     """
     for _ in range(ATTEMPTS):
-        particles, kernels = spread(target, particles, rng, (3, 3 + most_sweeps // 5), extra)
+        particles, kernels = spread(target, particles, rng, (3, MOST_ROUNDS), extra)
         start, chosen = _frozen(target, particles, kernels, extra, rng)
         particles, sweeps, left = start, 0, 1.0
         while left > MIXED and sweeps < most_sweeps:
