@@ -73,7 +73,7 @@ def _waves(state: Exploration) -> dict[str, Labelled]:
 
 
 def answer(explorer: Explorer, population: Population | None, overlooked: float = 0.0) -> MethodState:
-    """One that has not settled gives its whole proposal, tempered by the share of it that is unexplored."""
+    """One that has not settled gives its whole proposal, tempered by the share that is unexplored."""
     state, problem, emulated = explorer.state, explorer.problem, explorer.emulated
     own, rng = state.assessment, explorer.rng
     if state.hopeless or population is None or emulated is None:

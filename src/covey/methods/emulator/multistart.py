@@ -22,6 +22,7 @@ from covey.problem.posterior import Problem
 WHOLE_STEPS = 3  # which cut across a curved valley that shorter ones would creep along
 MOST_ROUNDS = 60
 JACOBIAN_VALUES = 12_000_000  # held at once, which limits the climbs that go together
+STRAGGLERS, PROMISING = 0.125, 15.0  # so few climbs hold up a round only if this close to the posterior
 FINE = 0.02  # a step after which differences are as good as derivatives
 MOST_SHARPENED = 10  # inputs, up to which a climb's end is worth one more Jacobian
 STEP = 1e-5  # of differences that cost no runs
@@ -325,10 +326,14 @@ class Climbs:
     def climb(self, bar: float, allowed: Callable[[], bool], rounds: int = MOST_ROUNDS) -> Optima:
         if self._parameters.endless.any():
             self._radius[:] = np.inf
-        paths = [self._scale.points(self._z)]
+        paths, busy = [self._scale.points(self._z)], 0
         while self._alive.any() and len(paths) <= rounds and allowed():
             self._round(bar)
             paths.append(self._scale.points(self._z))
+            busy += self._alive.mean() > 0.5
+            if len(paths) > 1.5 * busy + 1 and self._alive.mean() <= STRAGGLERS and self._shifts is None:
+                logs = self._problem.log_likelihood(paths[-1], self._outputs)
+                self._alive &= logs > max(bar, logs.max() - self._z.shape[1]) - PROMISING
         points, size = paths[-1], self._z.shape[1]
         logs = self._problem.log_likelihood(points, self._outputs)
         if self._shifts is None and len(self._inputs) <= MOST_SHARPENED:
