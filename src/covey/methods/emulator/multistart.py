@@ -1,6 +1,6 @@
 """Climbs on the model itself, from many starts at once: a witness that owes the emulator nothing.
 
-Each is Levenberg-Marquardt on the likelihood with the prior centred on its own start, so that the climbs
+Each is Levenberg-Marquardt on the likelihood with the prior centred on a random point, so that the climbs
 end spread along a ridge, not all at its peak (randomised maximum likelihood; Oliver, He and Reynolds 1996).
 A climb borrows the emulator's Jacobian while that works, corrected by Broyden's update, and otherwise takes
 finite differences. A logarithmic barrier lets it slide along a constraint.
@@ -90,6 +90,8 @@ class Climbs:
             sizes * rng.standard_normal(starts.shape) if perturbation else self._parameters.to_normal(starts)
         )
         self._summit = aim == Aim.SUMMIT
+        if aim == Aim.POSTERIOR and not perturbation:  # another's start, which pulls a climb off a plateau
+            anchors = np.roll(anchors, count // 2, axis=0)
         self._anchors = np.where(widths | self._parameters.endless | self._summit, 0, anchors)
         self._noise_steps, self._costs = np.full(starts.shape, 0.1), np.full(count, np.inf)
         self._slopes = np.zeros((count, len(self._inputs), problem.observations))  # by the marginal values
@@ -275,7 +277,7 @@ class Climbs:
             if self._summit:
                 level, arrived = promised < 0.05, np.zeros(len(rows), bool)
             else:
-                enough = np.maximum(0.5 + 0.05 * len(self._inputs), 0.01 * gap)
+                enough = np.where(gap > 5, np.maximum(0.2, 0.003 * gap), 0.5 + 0.05 * len(self._inputs))
                 level = (possible_gain < enough * (1 if self._shifts is None else 0.2)) | stalled
                 arrived = (gap < 0) & (possible_gain < 2 + len(self._inputs) / 2) & (self._shifts is None)
                 arrived |= self._foreseen[rows] & (logs > bar)  # the emulator knows the way from here
@@ -330,7 +332,7 @@ class Climbs:
         while self._alive.any() and len(paths) <= rounds and allowed():
             self._round(bar)
             paths.append(self._scale.points(self._z))
-            busy += self._alive.mean() > 0.5
+            busy += bool(self._alive.mean() > 0.5)
             if len(paths) > 1.5 * busy + 1 and self._alive.mean() <= STRAGGLERS and self._shifts is None:
                 logs = self._problem.log_likelihood(paths[-1], self._outputs)
                 self._alive &= logs > max(bar, logs.max() - self._z.shape[1]) - PROMISING

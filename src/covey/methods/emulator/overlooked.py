@@ -1,6 +1,6 @@
 """The last test of a proposal: runs of the model where there may be mass that it lacks.
 
-An emulator may know an optimum and not all of its basin, and its doubt may close off a plateau that goes on.
+The edge of one of the emulator's cells may cut through a mode, and doubt may close off a plateau.
 """
 
 from dataclasses import replace
@@ -13,16 +13,17 @@ from covey.methods.emulator.likelihood import EmulatedLikelihood
 from covey.methods.emulator.multistart import Aim, Optima
 from covey.methods.emulator.search import log_masses
 from covey.methods.emulator.witness import FIND, search
-from covey.methods.population.mixture import equal_mixture
+from covey.methods.population.mixture import equal_mixture, fit_mixture
 from covey.methods.population.scales import MarginalScale
 from covey.methods.population.weights import normalised
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs
 
 WORTH_LEARNING = FIND / 2  # of the mass
-PUSHES, FURTHEST = np.array([0.6, 0.3, 1.2, 0.6]), 2.8  # on the normal scale
+DEPTHS = np.array([0, 0.001, 0.003, 0.015])  # the shares of the particles beyond those that are pushed
+PUSHES, FURTHEST = np.array([0.5, 1.2, 0.3, 0.7]), 2.8  # on the normal scale
 MOST_PUSHED = 32
-LAPLACE_DRAWS, MOST_OPTIMA = 2000, 25  # over all the optima; and those whose worth of runs one round may have
+DRAWS, MOST_RUNS = 3000, 40  # of the importance sampler; and in one round, for each input
 
 
 def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Matrix) -> list[Optima]:
@@ -33,7 +34,9 @@ def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Ma
     if len(points) < len(PUSHES) or not len(axes):
         return []
     u, axes = parameters.to_normal(points), np.vstack([axes, -axes])
-    pushed = u[np.argsort(-axes @ u.T, axis=1)[:, : len(PUSHES)]] + PUSHES[:, None] * axes[:, None]
+    pushed = (
+        u[np.argsort(-axes @ u.T, axis=1)[:, (DEPTHS * len(u)).astype(int)]] + PUSHES[:, None] * axes[:, None]
+    )
     points = parameters.from_normal(pushed[(pushed * axes[:, None]).sum(axis=2) < FURTHEST])
     now = emulated(points)
     unsure = (now.proposal < floor - UNDERWEIGHT) & (floor - now.plain < 3 * np.sqrt(now.variance))
@@ -45,35 +48,36 @@ def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Ma
 def overlooked(explorer: Explorer, particles: Matrix, log_evidence: float) -> float:
     """The share of the mass that the proposal lacks, given its particles and its own evidence.
 
-    It is found by importance sampling from Laplace's approximation at each optimum. Only the draws that the
-    emulator cannot vouch for are run. If they are `WORTH_LEARNING`, it learns them and has new particles.
+    It is found by importance sampling, from Laplace's approximation at each optimum and from a mixture that
+    smooths the particles. Only the draws that the emulator cannot vouch for are run. If they are
+    `WORTH_LEARNING`, it learns them and has new particles.
     """
     emulated, parameters, rng = explorer.emulated, explorer.problem.parameters, explorer.rng
     if emulated is None or not explorer.problem.runnable:
         return 0.0
     found, scale = explorer.state.search, MarginalScale(parameters)
-    parts = [
-        (o.points, o.log_likelihood, o.roots, log_masses(parameters, o))
-        for o in _past_the_edges(explorer, emulated, particles)
-    ]
+    climbs = _past_the_edges(explorer, emulated, particles)
+    parts = [(ends.points, ends.log_likelihood, ends.roots, log_masses(parameters, ends)) for ends in climbs]
     if found.points is not None and len(found.points):
         assert found.heights is not None and found.roots is not None and found.log_masses is not None
         parts.append((found.points, found.heights, found.roots, found.log_masses))
-    if not parts:
-        return 0.0
+    own = fit_mixture(scale.place(particles))
+    parts.append(
+        (scale.points(own.means), np.full(len(own.means), -np.inf), own.roots, own.log_shares + log_evidence)
+    )
     optima, heights, roots, masses = map(np.concatenate, zip(*parts, strict=True))
-    guide, labels = equal_mixture(scale.place(optima), roots), np.arange(LAPLACE_DRAWS) % len(optima)
-    z = guide.sample(rng, LAPLACE_DRAWS, labels)
+    guide, labels = equal_mixture(scale.place(optima), roots), np.arange(DRAWS) % len(optima)
+    z = guide.sample(rng, DRAWS, labels)
     points, log_prior = scale.locate(z)
     implied = replace(guide, log_shares=np.minimum(masses, log_evidence)).log_density(z) - log_prior
     now, unlearnt = emulated(points), heights > emulated(optima).proposal + UNDERWEIGHT
-    unsure = unlearnt[labels] | (implied - now.plain < 4 * np.sqrt(now.variance))
+    unsure = unlearnt[labels] | (implied - now.plain < 5 * np.sqrt(now.variance))
     rows = np.flatnonzero(unsure & (now.proposal < implied - UNDERWEIGHT) & np.isfinite(log_prior))
-    volumes = (log_prior - guide.log_density(z))[rows] - log_evidence - np.log(LAPLACE_DRAWS)
+    volumes = (log_prior - guide.log_density(z))[rows] - log_evidence - np.log(DRAWS)
     suspected = np.exp(implied[rows] + volumes)
     if suspected.sum() < WORTH_LEARNING:
         return 0.0
-    count = (4 * explorer.inputs + 4) * min(len(np.unique(labels[rows])), MOST_OPTIMA)
+    count = float(np.clip(2 * suspected.sum() / WORTH_LEARNING, 4, MOST_RUNS * explorer.inputs))
     chances = np.minimum(min(count, explorer.remaining) * normalised(np.log(suspected) / 2), 1)
     run = rng.random(len(rows)) < chances
     if not 0 < run.sum() <= explorer.remaining:

@@ -162,8 +162,11 @@ class WarmUp:
         )
         if find < witness.FIND:
             return self._next()
-        # The greater the find, the longer the search must then go without one.
-        until = 1 + int(explorer.state.search.runs * (1 + min(10 * find, 0.6)))
+        return self._found(find)
+
+    def _found(self, share: float) -> str:
+        """The greater a find, the longer the search must then go without one."""
+        until = 1 + int(self.explorer.state.search.runs * (1 + min(10 * share, 0.6)))
         self.inner = replace(self.inner, fresh=True, search_until=until)
         return WAVES
 
@@ -210,15 +213,17 @@ class WarmUp:
         """Fit the emulator to the runs that it foretold badly. If it had left mass out, the draws go."""
         explorer, proposal, earlier = self.explorer, self.inner.proposal, self.explorer.emulated
         assert proposal and proposal.lessons and earlier
+        floor = explorer.state.assessment.floor
         explorer.learn(proposal.lessons.points, proposal.lessons.runs)
         explorer.refit(self._particles)
         sample, emulated = explorer.state.sample, explorer.emulated
-        found = (
-            not (sample and emulated)
-            or lacked(earlier, emulated, sample.particles.points, 8 * UNSURE) > witness.FIND
-        )
-        self.inner = replace(self.inner, proposal=None, fresh=self.inner.fresh or found)
-        return TUNE_IN
+        share = lacked(earlier, emulated, sample.particles.points, 8 * UNSURE) if sample and emulated else 1.0
+        self.inner = replace(self.inner, proposal=None, fresh=self.inner.fresh or share > witness.FIND)
+        if explorer.state.assessment.floor < floor + 4:
+            return TUNE_IN
+        # The posterior is not where the waves and the search took it to be.
+        explorer.state = replace(explorer.state, waved=min(explorer.state.waved, 200), scanned=False)
+        return self._found(1.0)
 
     def _climbs_for_transport(self) -> None:
         """They double for as long as they find optima that hold mass."""
