@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from mcmc.posteriors import skewed_job, skewed_mass
+from mcmc.posteriors import job_of, skewed_job, skewed_mass
 from support import ensemble_of, mcse, sample
 
 from covey.methods.emulator.likelihood import EmulatedLikelihood
 from covey.methods.mcmc import collection
-from covey.methods.population import moves
+from covey.methods.population import moves, tempering
 from covey.methods.population.mixture import fit_mixture, patched
 from covey.methods.population.moves import Folds, Kernel, Mover, Particles, Target
 from covey.methods.population.tempering import equilibrate, log_evidence
@@ -87,6 +87,46 @@ def test_the_check_fails_if_the_proposal_density_is_left_out(tuned, target, exac
     offer = Mover._offer
     monkeypatch.setattr(moves.Mover, "_offer", lambda self, rng, z, _: offer(self, rng, z, lambda *_: 0))
     assert drift(tuned, target, exact, move) > 6
+
+
+@pytest.mark.parametrize("weighted", [True, False])
+def test_multiple_proposals_keep_the_posterior_only_by_their_weights(
+    tuned, target, exact, weighted, monkeypatch
+):
+    if not weighted:
+        monkeypatch.setattr(
+            moves, "rotate", lambda rng, logs, draws: rotate(rng, np.minimum(logs + 30, 0), draws)
+        )
+    rng, points = np.random.default_rng(1), tuned.draws.reshape(-1, 3)[:1000]
+    kernel = Kernel(spoiled(fit_mixture(target.scale(False).place(points))), False)
+    particles = Particles(points, target.log_likelihood(points))
+    with np.errstate(all="ignore"):
+        for _ in range(5):
+            states, particles = moves.jumps(target, kernel, particles, 8, rng)
+    assert states.log_likelihood == pytest.approx(target.log_likelihood(states.points))
+    means = [values.reshape(1000, 8).mean(axis=1) for values in statistics(*states.points.T)]
+    worst = max(
+        abs(each.mean() - truth) / each.std() * 1000**0.5 for each, truth in zip(means, exact, strict=True)
+    )
+    assert worst < 4 if weighted else worst > 6
+
+
+@pytest.mark.parametrize("start", [0.0, 9.0])
+def test_particles_that_are_still_drifting_do_not_count_as_mixed(start, monkeypatch):
+    """With one fit of the kernels, particles bunched far out forget their places long before they arrive."""
+    monkeypatch.setattr(tempering, "MOST_ROUNDS", 1)
+    monkeypatch.setattr(tempering, "ATTEMPTS", 1)
+    parameters = job_of(
+        {"p": {"prior": "normal", "mean": 0.0, "sd": 1.0, "size": 2}},
+        lambda p, x: p["p"],
+        {"y": [0, 0]},
+        {"sd": 1},
+    ).parameters
+    rng, prior = np.random.default_rng(0), Target(parameters, lambda points: np.zeros(len(points)))
+    points = start + rng.normal(size=(1500, 2)) * (0.2 if start else 1)
+    with np.errstate(all="ignore"):
+        population = equilibrate(prior, Particles(points, np.zeros(1500)), rng, 60, None)
+    assert population.correlation == 1 if start else population.correlation < tempering.MIXED
 
 
 def test_the_evidence_is_that_of_quadrature(tuned, target):

@@ -5,34 +5,31 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from support import cases, reference, require
+from support import case, cases, reference, require
 
 import covey
 
 pytestmark = [pytest.mark.validate, pytest.mark.filterwarnings("ignore:This result is not to be trusted")]
-SOLID = (
-    "the draws have a second mode, at sig = 3.51, where real runs meet the data but the reference has none"
-)
 
 
-@pytest.mark.parametrize(
-    ("name", "kind", "runs", "within"),
-    [
-        ("hard/jitter", "jitter", 600, 0.3),
-        ("hard/stochastic", "random", 600, 0.3),
-        pytest.param("programs/argon", "stochastic", 200, 1, marks=pytest.mark.xfail(reason=SOLID)),
-    ],
-)
-def test_a_model_that_scatters(name, kind, runs, within):
-    require("lmp", name != "programs/argon" or shutil.which("lmp"), "lmp is not on the PATH")
-    result = covey.run(
-        covey.load_job(cases() / name / "job.toml", {"methods": ["emulator"], "max_evaluations": runs})
-    )
-    expected = reference(name)["parameters"]
+@pytest.mark.parametrize("seed", range(1, 11))
+@pytest.mark.parametrize(("name", "kind"), [("hard/jitter", "jitter"), ("hard/stochastic", "random")])
+def test_a_model_that_scatters(name, kind, seed):
+    keys = {"methods": ["emulator"], "max_evaluations": 600, "seed": seed}
+    result, expected = covey.run(case(name, keys)), reference(name)["parameters"]
     shifts = [(result.draws[key].mean() - each["mean"]) / each["sd"] for key, each in expected.items()]
     widths = [result.draws[key].std() / each["sd"] for key, each in expected.items()]
-    assert result.study.scatter.kind == kind and np.abs(shifts).max() < within
-    assert np.abs(np.subtract(widths, 1)).max() < 0.25
+    assert result.study.scatter.kind == kind and not result.doubts
+    assert np.abs(shifts).max() < 0.3 and np.abs(np.subtract(widths, 1)).max() < 0.25
+
+
+def test_argon_keeps_both_of_its_modes():
+    """The reference has one mode. The mean of 30 runs also meets the data near sig = 3.51."""
+    require("lmp", shutil.which("lmp"), "lmp is not on the PATH")
+    result = covey.run(case("programs/argon", {"max_evaluations": 200}))
+    low, high = np.quantile(result.draws["sig"], [0.025, 0.975])
+    assert result.study.scatter.kind == "stochastic"
+    assert low < reference("programs/argon")["parameters"]["sig"]["mean"] < 3.505 < high
 
 
 def test_flyer_s_intervals_hold_the_truth():

@@ -37,20 +37,25 @@ def test_error_bars_are_honest(name):
     assert np.sqrt(np.mean(scaled_errors(name, range(100)) ** 2, axis=0)).max() < 1.3
 
 
-@pytest.mark.parametrize("seed", range(1, 4))
-def test_forty_aliases_are_weighed_or_refused(seed):
-    """Every alias fits equally well, so each holds mass in proportion to its prior density."""
+@pytest.mark.parametrize(("periods", "seed"), [(7, 1), (7, 2), (7, 3), (19, 1)])
+def test_aliases_are_weighed(periods, seed):
+    """Every alias fits equally well, so each holds mass in proportion to its prior density.
+
+    Fifteen must be weighed. Thirty-nine may be refused.
+    """
     t, frequency, period = np.arange(1, 17) / 12, 6.0, 24 * np.pi
     y = 2.5 * np.exp(-t) * np.cos(frequency * t) + 0.02 * np.random.default_rng(seed).normal(size=len(t))
     parameters = {
         name: {"prior": "loguniform", "lower": lower, "upper": upper}
-        for name, lower, upper in [("a", 0.1, 50), ("k", 0.05, 20), ("w", 0.5, 19.5 * period)]
+        for name, lower, upper in [("a", 0.1, 50), ("k", 0.05, 20), ("w", 0.5, (periods + 0.5) * period)]
     }
 
     def model(p, x):
         return p["a"] * np.exp(-p["k"] * x["t"]) * np.cos(p["w"] * x["t"])
 
     run = support.sample(job_of(parameters, model, {"t": t, "y": y}, {"sd": 0.02}, vectorized=False), seed)
-    aliases = np.append(frequency, np.arange(1, 20)[:, None] * period + [-frequency, frequency])
+    aliases = np.append(frequency, np.arange(1, periods + 1)[:, None] * period + [-frequency, frequency])
     share = (1 / frequency) / (1 / aliases).sum()
-    assert run.state.doubts or np.mean(run.draws[..., 2] < period / 2) == pytest.approx(share, abs=0.06)
+    if periods == 7 or not run.state.doubts:
+        assert not run.state.doubts
+        assert np.mean(run.draws[..., 2] < period / 2) == pytest.approx(share, abs=0.06)

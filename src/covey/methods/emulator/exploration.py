@@ -43,7 +43,7 @@ class Assessment:
         return self.bar - 2
 
 
-@record(version=2)
+@record(version=1)
 class Exploration:
     training: TrainingSet
     centre: Vector  # of the scales of priors that are flat without end

@@ -39,7 +39,7 @@ class Proposal:
     lessons: Lessons | None = None
 
 
-@record(version=2)
+@record(version=1, retired=("revisits",))
 class Adaptation:
     sampler: str
     phase: str
