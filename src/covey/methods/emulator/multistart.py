@@ -8,7 +8,7 @@ finite differences. A logarithmic barrier lets it slide along a constraint.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -28,7 +28,7 @@ MOST_SHARPENED = 10  # inputs, up to which a climb's end is worth one more Jacob
 STEP = 1e-5  # of differences that cost no runs
 
 
-class Aim(Enum):
+class Aim(IntEnum):
     POSTERIOR = auto()  # to end anywhere in it
     NARROW = auto()  # likewise, from a basin that the usual differences would step out of
     SUMMIT = auto()  # to end at a maximum, with the prior where it really is
@@ -60,7 +60,7 @@ class Climbs:
         emulated: EmulatedLikelihood | None,
         shortest: float,
         perturbation: tuple[np.random.Generator, Matrix] | None = None,
-        aim: Aim = Aim.POSTERIOR,
+        aim: Aim | Indices = Aim.POSTERIOR,
     ) -> None:
         self._problem, self._run, self._emulated, self._shortest = problem, run, emulated, shortest
         self._parameters, self._scale = problem.parameters, MarginalScale(problem.parameters)
@@ -89,14 +89,17 @@ class Climbs:
         anchors = (
             sizes * rng.standard_normal(starts.shape) if perturbation else self._parameters.to_normal(starts)
         )
-        self._summit = aim == Aim.SUMMIT
-        if aim == Aim.POSTERIOR and not perturbation:  # another's start, which pulls a climb off a plateau
-            anchors = np.roll(anchors, count // 2, axis=0)
-        self._anchors = np.where(widths | self._parameters.endless | self._summit, 0, anchors)
+        aims = np.broadcast_to(aim, count)
+        self._summit = aims == Aim.SUMMIT
+        if not perturbation:  # another's start, which pulls a climb off a plateau
+            anchors = np.where(
+                (aims == Aim.POSTERIOR)[:, None], np.roll(anchors, count // 2, axis=0), anchors
+            )
+        self._anchors = np.where(widths | self._parameters.endless | self._summit[:, None], 0, anchors)
         self._noise_steps, self._costs = np.full(starts.shape, 0.1), np.full(count, np.inf)
         self._slopes = np.zeros((count, len(self._inputs), problem.observations))  # by the marginal values
         self._radius = np.full(count, 1.0 + len(self._inputs) ** 0.5 / 2)
-        self._last = np.full(count, 0.2 * (aim == Aim.POSTERIOR))  # step, which sizes the differences
+        self._last = 0.2 * (aims != Aim.NARROW)  # step, which sizes the differences
         self._wanted, self._fresh = self._alive.copy(), np.zeros(count, bool)  # finite differences
         self._foreseen = np.zeros(count, bool)
         self._failures, self._steps_taken = np.zeros(count, int), 0
@@ -274,16 +277,14 @@ class Climbs:
             logs = self._problem.log_likelihood(self._scale.points(self._z[rows]), self._outputs[rows])
             gap = max(bar, logs.max() - self._z.shape[1]) - logs
             stalled = promised < np.minimum(0.1 + 0.002 * np.maximum(gap, 0), 0.01 * possible_gain + 0.1)
-            if self._summit:
-                level, arrived = promised < 0.05, np.zeros(len(rows), bool)
-            else:
-                enough = np.where(gap > 5, np.maximum(0.2, 0.003 * gap), 0.5 + 0.05 * len(self._inputs))
-                level = (possible_gain < enough * (1 if self._shifts is None else 0.2)) | stalled
-                arrived = (gap < 0) & (possible_gain < 2 + len(self._inputs) / 2) & (self._shifts is None)
-                arrived |= self._foreseen[rows] & (logs > bar)  # the emulator knows the way from here
-            ended = arrived | (
-                level & (self._fresh[rows] | (self._foreseen[rows] if self._summit else gap < 0))
-            )
+            summit = self._summit[rows]
+            enough = np.where(gap > 5, np.maximum(0.2, 0.003 * gap), 0.5 + 0.05 * len(self._inputs))
+            level = (possible_gain < enough * (1 if self._shifts is None else 0.2)) | stalled
+            level = np.where(summit, promised < 0.05, level)
+            arrived = (gap < 0) & (possible_gain < 2 + len(self._inputs) / 2) & (self._shifts is None)
+            arrived |= self._foreseen[rows] & (logs > bar)  # the emulator knows the way from here
+            trusted = self._fresh[rows] | np.where(summit, self._foreseen[rows], gap < 0)  # of the Jacobian
+            ended = (arrived & ~summit) | (level & trusted)
             if ended.any() and len(self._widths):  # the noise may still have far to fall
                 done, before = rows[ended], self._costs[rows[ended]]
                 self._z[done], self._costs[done] = self._refitted(done, self._z[done], self._outputs[done], 5)
@@ -366,12 +367,12 @@ def climb(
     emulated: EmulatedLikelihood | None = None,
     shortest: float = 1e-6,
     rounds: int = MOST_ROUNDS,
-    aim: Aim = Aim.POSTERIOR,
+    aim: Aim | Indices = Aim.POSTERIOR,
 ) -> Optima:
     """Climbs end early once `allowed` is false. `shortest` is the least step of a finite difference."""
-    together = at_once(problem)
+    together, aims = at_once(problem), np.broadcast_to(aim, len(starts))
     parts = [
-        Climbs(problem, run, starts[rows], emulated, shortest, aim=aim).climb(bar, allowed, rounds)
+        Climbs(problem, run, starts[rows], emulated, shortest, aim=aims[rows]).climb(bar, allowed, rounds)
         for rows in (slice(first, first + together) for first in range(0, len(starts), together))
     ]
     longest = max(part.paths.shape[1] for part in parts)

@@ -12,7 +12,7 @@ from covey.methods.emulator.multistart import Aim, Optima, climb
 from covey.methods.emulator.propriety import DROP, exact_fit
 from covey.methods.emulator.search import noted, prior_design
 from covey.methods.population.scales import MarginalScale
-from covey.problem.arrays import Matrix, Vector
+from covey.problem.arrays import Indices, Matrix, Vector
 
 FIND = 0.008  # the share of the mass which, if a proposal lacked it, is a find
 
@@ -45,9 +45,16 @@ def _recentred(explorer: Explorer, optima: Optima) -> Optima:
     )
 
 
-def search(explorer: Explorer, starts: Matrix, learn: bool = True, aim: Aim = Aim.POSTERIOR) -> Optima:
-    """Climb from these starts, and note the ends. A climb to a summit trusts no emulator."""
-    problem, state, before, summit = explorer.problem, explorer.state, explorer.remaining, aim == Aim.SUMMIT
+def search(
+    explorer: Explorer, starts: Matrix, learn: bool = True, aim: Aim | Indices = Aim.POSTERIOR
+) -> Optima:
+    """Climb from these starts, and note the ends. If all are to summits, they trust no emulator."""
+    problem, state, before, summit = (
+        explorer.problem,
+        explorer.state,
+        explorer.remaining,
+        np.all(aim == Aim.SUMMIT),
+    )
     shortest = 0.1 if problem.scatter is not None else 1e-4 if learn else 1e-6
     optima = climb(
         problem,
@@ -89,13 +96,20 @@ def scan(explorer: Explorer, point: Vector, learn: bool = True) -> list[Optima]:
 
 
 def elsewhere(explorer: Explorer, count: int, starts: Matrix) -> Optima:
-    """`count` climbs: from these starts, from where doubt alone keeps mass, and from the prior."""
-    emulated, sample = explorer.emulated, explorer.state.sample
-    if emulated and sample:
-        points = np.unique(sample.particles.points[emulated(sample.particles.points).speculative], axis=0)
+    """`count` climbs: from these starts, from where doubt alone keeps mass, and from the prior.
+
+    Where doubt has had to be discounted, the likelihood may be terraced. Those from the prior, up to half
+    of the climbs, then go on to summits, where the others end on the first terrace.
+    """
+    state, emulated = explorer.state, explorer.emulated
+    if emulated and state.sample:
+        points = state.sample.particles.points
+        points = np.unique(points[emulated(points).speculative], axis=0)
         starts = np.vstack([starts, explorer.rng.permutation(points)[: count // 2]])
     more = prior_design(explorer.problem.parameters, explorer.rng, max(count - len(starts), 1))
-    return search(explorer, np.vstack([starts, more]))
+    aims = np.full(len(starts) + len(more), Aim.POSTERIOR)
+    aims[len(starts) :][: count // 2 if state.discount else 0] = Aim.SUMMIT
+    return search(explorer, np.vstack([starts, more]), aim=aims)
 
 
 def learn_from(explorer: Explorer, climbs: Sequence[Optima]) -> float:

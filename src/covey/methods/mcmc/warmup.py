@@ -82,8 +82,17 @@ class WarmUp:
     def step(self) -> Adaptation:
         phases = {DESIGN: self._design, WAVES: self._wave, SEARCH: self._search, COLLECTION: self._relearn}
         tune_in = self._transport if self.inner.sampler == "transport" else self._tune_in
-        phase = phases.get(self.inner.phase, tune_in)()
+        before, phase = self.explorer.state.assessment.floor, phases.get(self.inner.phase, tune_in)()
+        state = self.explorer.state
+        if self.inner.phase in (TUNE_IN, COLLECTION) and phase != COLLECTION and self._moved(before):
+            self.explorer.state = replace(state, waved=min(state.waved, 200), scanned=False)
+            phase = self._found(1.0)
         return replace(self.inner, phase=phase, exploration=self.explorer.state)
+
+    def _moved(self, floor: float) -> bool:
+        """Whether the posterior is far above where the search took it to be."""
+        state = self.explorer.state
+        return state.assessment.floor > floor + 4 and state.search.arrivals(state.assessment.floor) < 3
 
     def _climbed(self, optima: Optima | None) -> None:
         if optima:
@@ -166,7 +175,8 @@ class WarmUp:
 
     def _found(self, share: float) -> str:
         """The greater a find, the longer the search must then go without one."""
-        until = 1 + int(self.explorer.state.search.runs * (1 + min(10 * share, 0.6)))
+        runs = self.explorer.state.search.runs
+        until = 1 + runs + int(min(10 * share, 0.6) * min(runs, self._search_budget))
         self.inner = replace(self.inner, fresh=True, search_until=until)
         return WAVES
 
@@ -213,17 +223,12 @@ class WarmUp:
         """Fit the emulator to the runs that it foretold badly. If it had left mass out, the draws go."""
         explorer, proposal, earlier = self.explorer, self.inner.proposal, self.explorer.emulated
         assert proposal and proposal.lessons and earlier
-        floor = explorer.state.assessment.floor
         explorer.learn(proposal.lessons.points, proposal.lessons.runs)
         explorer.refit(self._particles)
         sample, emulated = explorer.state.sample, explorer.emulated
         share = lacked(earlier, emulated, sample.particles.points, 8 * UNSURE) if sample and emulated else 1.0
         self.inner = replace(self.inner, proposal=None, fresh=self.inner.fresh or share > witness.FIND)
-        if explorer.state.assessment.floor < floor + 4:
-            return TUNE_IN
-        # The posterior is not where the waves and the search took it to be.
-        explorer.state = replace(explorer.state, waved=min(explorer.state.waved, 200), scanned=False)
-        return self._found(1.0)
+        return TUNE_IN
 
     def _climbs_for_transport(self) -> None:
         """They double for as long as they find optima that hold mass."""

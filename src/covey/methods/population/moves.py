@@ -207,7 +207,9 @@ class Mover:
             self.independence(rng)
         elif kernel.leap:
             rate = self.hamiltonian(rng)
-            kernel = replace(kernel, leap=float(np.clip(kernel.leap * np.exp(1.5 * (rate - 0.75)), 1e-3, 1)))
+            # Steps that suit the bulk fail in the tails, so they are as short as a whole trajectory allows.
+            wanted = 0.92 if kernel.leap * MOST_LEAPFROGS > 2.5 else 0.7
+            kernel = replace(kernel, leap=float(np.clip(kernel.leap * np.exp(2 * (rate - wanted)), 1e-3, 1)))
         else:
             rate = self.pcn(rng)
             kernel = replace(kernel, step=float(np.clip(kernel.step * np.exp(3 * (rate - 0.35)), 1e-4, 1)))

@@ -260,6 +260,8 @@ def equilibrate(
         while left > MIXED and sweeps < most_sweeps:
             particles, sweeps = advance(target, chosen, particles, rng, range(sweeps, sweeps + 1)), sweeps + 1
             left = correlation(target, start, particles, tails=True)
+        if chosen[0].leap:  # they diffuse, and fill the ends of a ridge last
+            particles = advance(target, chosen, particles, rng, range(min(2 * sweeps, most_sweeps)))
         if not _drifted(_moments(target, start), _moments(target, particles), 6.4):  # 3.7 sds of the change
             return Population(particles, chosen, sweeps, left)
     return Population(particles, chosen, sweeps, 1.0)
