@@ -188,7 +188,8 @@ class Mover:
         )
         before = self._terms(self._distances)[labels, rows] - self._proposal - (momentum**2).sum(axis=1) / 2
         # The longer trajectories cross a ridge that the particles, and so the metric, do not span yet.
-        count = min(ceil(rng.uniform(1.4, 3.2) / self.kernel.leap), MOST_LEAPFROGS)
+        length = rng.uniform(1.4, 3.2) if self._target.power == 1 else 1.6
+        count = min(ceil(length / self.kernel.leap), MOST_LEAPFROGS)
         for leapfrog in range(count + 1):
             momentum += (0.5 if leapfrog in (0, count) else 1) * leaps * self._force(z, labels)
             if leapfrog < count:
@@ -208,7 +209,7 @@ class Mover:
         elif kernel.leap:
             rate = self.hamiltonian(rng)
             # Steps that suit the bulk fail in the tails, so they are as short as a whole trajectory allows.
-            wanted = 0.92 if kernel.leap * MOST_LEAPFROGS > 2.5 else 0.7
+            wanted = 0.92 if kernel.leap * MOST_LEAPFROGS > 2.5 and self._target.power == 1 else 0.7
             kernel = replace(kernel, leap=float(np.clip(kernel.leap * np.exp(2 * (rate - wanted)), 1e-3, 1)))
         else:
             rate = self.pcn(rng)
