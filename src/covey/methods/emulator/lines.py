@@ -1,7 +1,7 @@
 """Scans along each parameter through the best point, for modes whose basins are too small for climbs to meet.
 
 A frequency's aliases are such modes. A line is bisected wherever the residuals turn sharply between
-neighbouring runs, so a smooth one costs twenty runs, and a rough one is followed to a fine scale.
+neighbouring runs, so a smooth one costs a dozen runs, and a rough one is followed to a fine scale.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from covey.methods.emulator.explorer import OUTPUTS_AT_ONCE, Explorer
 from covey.problem.arrays import Mask, Matrix, Vector
 
-FIRST, BISECTIONS = 12, 8  # so the finest step is 1/3,000 of the prior
+FIRST, BISECTIONS = 10, 8  # so the finest step is 1/2,500 of the prior
 MOST_INPUTS, MOST_RUNS, MOST_STARTS = 12, 1500, 64
 TURN = 0.85  # the cosine between neighbours' residuals, below which their interval is bisected
 
@@ -28,7 +28,9 @@ def _unsure_of(explorer: Explorer, point: Vector, index: int) -> bool:
         return True
     found = explorer.emulated(_along(explorer, point, index, (np.arange(400) + 0.5) / 400))
     gaps = explorer.state.assessment.bar - found.plain
-    return bool(((gaps > 5) & (found.variance > (gaps / 3) ** 2)).mean() > 0.015)
+    # A process that takes an oscillation for noise still puts a large misfit at five error bars.
+    bars = np.where(gaps > 200, 8, 3)
+    return bool(((gaps > 5) & (found.variance > (gaps / bars) ** 2)).mean() > 0.015)
 
 
 def _dips(sizes: Vector) -> Mask:
@@ -52,15 +54,10 @@ def scan(explorer: Explorer, point: Vector) -> Matrix:
     changes = {i: np.zeros((0, problem.observations)) for i in shares}
     shift = explorer.rng.uniform(0.1, 0.9)  # so that a second scan sees other points
     own = ndtr(problem.parameters.to_normal(point))
-    # The interval that holds the point itself cannot be bisected, so these make it short.
+    # The interval that holds the point itself cannot be bisected. On a rough line, these make it short.
     beside = np.outer([-1, 1], (1 + shift) * 3.0 ** -np.arange(1, 4) / FIRST).ravel()
-    wanted = {
-        i: np.unique(
-            np.concatenate([(np.arange(FIRST) + shift) / FIRST, [0, 1], own[i] + beside]).clip(0.002, 0.998)
-        )
-        for i in shares
-    }
-    for _ in range(1 + BISECTIONS):
+    wanted = dict.fromkeys(shares, np.append((np.arange(FIRST) + shift) / FIRST, [0.002, 0.998]))
+    for bisection in range(1 + BISECTIONS):
         points = np.vstack([_along(explorer, point, i, new) for i, new in wanted.items()])
         if not 0 < len(points) <= room or explorer.remaining <= 0:
             break
@@ -77,6 +74,8 @@ def scan(explorer: Explorer, point: Vector) -> Matrix:
             middles = ((shares[i][1:] + shares[i][:-1]) / 2)[
                 turns & (np.minimum(sizes[1:], sizes[:-1]) > 3) & (beyond[1:] == beyond[:-1])
             ]
+            if not bisection and len(middles):
+                middles = np.unique(np.append(middles, (own[i] + beside).clip(0.001, 0.999)))
             wanted[i] = explorer.rng.permutation(middles)[: room // len(shares)]
     misfits = {i: np.nan_to_num(np.linalg.norm(changes[i], axis=1), nan=np.inf) for i in shares}
     dips = {i: _dips(misfits[i]) for i in shares}
