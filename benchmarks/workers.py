@@ -55,6 +55,13 @@ def chains():
         row(f"{count} {kind}", nap.replace(" ", " to "), f"{run.wall:.0f}", share, f"{ratio:.2f}", same)
 
 
+def run_lengths():
+    keys = TRINITY | {"mcmc.target_ess": 1000, "dask.workers": 100}
+    run, result, _ = sleepy_run("trinity_printed.toml", "film", ("fireball", "radius"), keys, "4 4")
+    heading("Trinity to ESS 1,000", "Runs", "Wall time, in runs of 4 s")
+    row("100 workers", f"{result.evaluations['mcmc']:,}", f"{run.wall / 4:.1f}")
+
+
 def stencils():
     davis = (
         "davis_pbx9501.toml",
@@ -79,6 +86,6 @@ def stencils():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("chains", "stencils"):
+    for part in sys.argv[1:] or ("chains", "run_lengths", "stencils"):
         globals()[part]()
         print()

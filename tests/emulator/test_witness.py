@@ -87,3 +87,16 @@ def test_the_mass_beyond_a_cliff_is_measured(lacked):
 
     share, runs = exploring(job, task, replace(state.inner, search=Search()))
     assert share == pytest.approx(lacked, rel=0.5) and (runs > 0) == (lacked > 0)
+
+
+def test_a_proposal_is_not_passed_for_want_of_runs_to_test_it():
+    job = job_of({"p": normal(0.0, 10.0, size=2)}, lambda p, x: p["p"], {"y": [0.0, 0.0]}, {"sd": 1}, False)
+    state, _ = support.emulate(job)
+    points = state.draws.reshape(-1, 2)
+
+    def task(explorer):
+        vars(explorer)["emulated"] = Cliff(explorer.emulated, 1.0)
+        explorer.limit(0)
+        return overlooked(explorer, points[points[:, 0] < 1], state.log_evidence)
+
+    assert exploring(job, task, state.inner) == 1

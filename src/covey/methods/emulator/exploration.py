@@ -53,7 +53,7 @@ class Exploration:
     sample: Tempered | None = None  # of the proposal
     assessment: Assessment = Assessment()
     waves: tuple[Wave, ...] = ()
-    waved: int = 0  # runs of the design and the waves
+    waved: int = 0  # runs of the design and the waves; set back if the posterior turns out to be elsewhere
     climbed_to: float = -inf  # the best run's height when a climb last set out from it
     scanned: bool = False  # the lines through the best point have been
     rounds: int = 0

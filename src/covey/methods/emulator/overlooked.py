@@ -10,7 +10,7 @@ import numpy as np
 from covey.methods.emulator.exploration import UNDERWEIGHT
 from covey.methods.emulator.explorer import Explorer
 from covey.methods.emulator.likelihood import EmulatedLikelihood
-from covey.methods.emulator.multistart import Aim, Optima
+from covey.methods.emulator.multistart import Aim
 from covey.methods.emulator.search import log_masses
 from covey.methods.emulator.witness import FIND, search
 from covey.methods.population.mixture import equal_mixture, fit_mixture
@@ -26,13 +26,13 @@ MOST_PUSHED = 32
 DRAWS, MOST_RUNS = 3000, 40  # of the importance sampler; and in one round, for each input
 
 
-def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Matrix) -> list[Optima]:
-    """Push each input on from its outermost particles, and climb from any places that fit as well."""
+def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Matrix) -> Matrix:
+    """Each input pushed on from its outermost particles, where the emulator cannot rule out as good a fit."""
     parameters, floor = explorer.problem.parameters, explorer.state.assessment.floor
     points = np.unique(points[~emulated(points).speculative], axis=0)
     axes = np.eye(parameters.size)[explorer.problem.modelled & ~parameters.endless]
     if len(points) < len(PUSHES) or not len(axes):
-        return []
+        return points[:0]
     u, axes = parameters.to_normal(points), np.vstack([axes, -axes])
     pushed = (
         u[np.argsort(-axes @ u.T, axis=1)[:, (DEPTHS * len(u)).astype(int)]] + PUSHES[:, None] * axes[:, None]
@@ -40,9 +40,7 @@ def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Ma
     points = parameters.from_normal(pushed[(pushed * axes[:, None]).sum(axis=2) < FURTHEST])
     now = emulated(points)
     unsure = (now.proposal < floor - UNDERWEIGHT) & (floor - now.plain < 3 * np.sqrt(now.variance))
-    points = explorer.rng.permutation(points[unsure])[:MOST_PUSHED]
-    fitting = points[explorer.log_likelihood(points, learn=False) > floor]
-    return [search(explorer, fitting, learn=False, aim=Aim.NARROW)] if len(fitting) else []
+    return explorer.rng.permutation(points[unsure])[:MOST_PUSHED]
 
 
 def overlooked(explorer: Explorer, particles: Matrix, log_evidence: float) -> float:
@@ -50,13 +48,16 @@ def overlooked(explorer: Explorer, particles: Matrix, log_evidence: float) -> fl
 
     It is found by importance sampling, from Laplace's approximation at each optimum and from a mixture that
     smooths the particles. Only the draws that the emulator cannot vouch for are run. If they are
-    `WORTH_LEARNING`, it learns them and has new particles.
+    `WORTH_LEARNING`, it learns them and has new particles. If the limit on runs cuts it short, it gives 1.
     """
     emulated, parameters, rng = explorer.emulated, explorer.problem.parameters, explorer.rng
     if emulated is None or not explorer.problem.runnable:
         return 0.0
     found, scale = explorer.state.search, MarginalScale(parameters)
-    climbs = _past_the_edges(explorer, emulated, particles)
+    if len(pushed := _past_the_edges(explorer, emulated, particles)) > explorer.remaining:
+        return 1.0
+    fitting = pushed[explorer.log_likelihood(pushed, learn=False) > explorer.state.assessment.floor]
+    climbs = [search(explorer, fitting, learn=False, aim=Aim.NARROW)] if len(fitting) else []
     parts = [(ends.points, ends.log_likelihood, ends.roots, log_masses(parameters, ends)) for ends in climbs]
     if found.points is not None and len(found.points):
         assert found.heights is not None and found.roots is not None and found.log_masses is not None
@@ -78,10 +79,10 @@ def overlooked(explorer: Explorer, particles: Matrix, log_evidence: float) -> fl
     if suspected.sum() < WORTH_LEARNING:
         return 0.0
     count = float(np.clip(2 * suspected.sum() / WORTH_LEARNING, 4, MOST_RUNS * explorer.inputs))
-    chances = np.minimum(min(count, explorer.remaining) * normalised(np.log(suspected) / 2), 1)
+    chances = np.minimum(count * normalised(np.log(suspected) / 2), 1)
     run = rng.random(len(rows)) < chances
-    if not 0 < run.sum() <= explorer.remaining:
-        return 0.0 if explorer.remaining > count else float(min(suspected.sum(), 1))
+    if run.sum() > explorer.remaining:
+        return 1.0
     points, outputs = points[rows[run]], explorer.run(points[rows[run]], learn=False)
     real = explorer.problem.log_likelihood(points, outputs)
     logs = (real + volumes[run] - np.log(chances[run]))[real > now.proposal[rows[run]] + UNDERWEIGHT]

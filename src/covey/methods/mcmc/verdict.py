@@ -181,7 +181,7 @@ def finished(sampling: Sampling, state: State, doubt: str = "", spent: bool = Fa
     ):
         doubts = [f"The particles did not mix, so modes may be missing or have the wrong weights. {RESHAPE}"]
     if not doubts and inner.sampler == "surrogate" and inner.overlooked > FIND:
-        doubts = [f"Climbs found modes that the emulator could not learn, so the draws lack them. {RESHAPE}"]
+        doubts = [f"Runs found modes that the emulator could not learn, so the draws lack them. {RESHAPE}"]
     diagnostics = state.diagnostics or sampling.history.diagnose()
     return replace(
         state,

@@ -165,13 +165,9 @@ class WarmUp:
         starts = self.starts[: 0 if self.inner.climbed else None]
         climbs.append(witness.elsewhere(explorer, max(self._climbs_due(), len(starts) + 6, 8), starts))
         self._climbed(None if self.inner.climbed else climbs[-1])
-        find, self.inner = (
-            witness.learn_from(explorer, climbs),
-            replace(self.inner, searched_for=self._arrivals),
-        )
-        if find < witness.FIND:
-            return self._next()
-        return self._found(find)
+        self.inner = replace(self.inner, searched_for=self._arrivals)
+        find = witness.learn_from(explorer, climbs)
+        return self._next() if find < witness.FIND else self._found(find)
 
     def _found(self, share: float) -> str:
         """The greater a find, the longer the search must then go without one."""
@@ -215,6 +211,8 @@ class WarmUp:
                     revisited=self.inner.revisited + runs,
                 )
                 return TUNE_IN
+            if share > witness.FIND:
+                raise SpentError
         # A run is dearer than many moves, so a particle is to forget more of its past between two runs.
         thorough = 1 + (self.explorer.problem.parameters.size <= MANY)
         return self._frozen(replace(population, sweeps=thorough * population.sweeps), evidence)
