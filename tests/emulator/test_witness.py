@@ -14,7 +14,7 @@ from covey.methods.emulator.exploration import begin
 from covey.methods.emulator.explorer import Explorer
 from covey.methods.emulator.likelihood import Emulation
 from covey.methods.emulator.multistart import Aim, Optima
-from covey.methods.emulator.overlooked import overlooked
+from covey.methods.emulator.overlooked import borne_out, overlooked
 from covey.methods.emulator.search import Search, noted, prior_design
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -100,3 +100,20 @@ def test_a_proposal_is_not_passed_for_want_of_runs_to_test_it():
         return overlooked(explorer, points[points[:, 0] < 1], state.log_evidence)
 
     assert exploring(job, task, state.inner) == 1
+
+
+@pytest.mark.parametrize("invented", [0.0, 0.1])
+def test_a_mode_that_a_cell_invents_is_caught(invented):
+    job = job_of({"p": normal(0.0, 10.0, size=2)}, lambda p, x: p["p"], {"y": [0.0, 0.0]}, {"sd": 1}, False)
+    state, _ = support.emulate(job)
+    points, emulator = state.draws.reshape(-1, 2).copy(), state.inner.emulator
+    points[: int(invented * len(points)), 0] += 15
+
+    def task(explorer):
+        honest = explorer.emulated
+        vars(explorer)["emulated"] = lambda there: honest(there - [15, 0] * (there[:, :1] > 8))
+        explorer.state = replace(explorer.state, emulator=replace(emulator, experts=emulator.experts * 2))
+        explorer.refit = lambda thorough: None
+        return borne_out(explorer, points, 0.015)
+
+    assert exploring(job, task, state.inner) == (not invented)

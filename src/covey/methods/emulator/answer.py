@@ -40,7 +40,7 @@ def _doubts(explorer: Explorer, population: Population, overlooked: float) -> tu
     state, runnable, own = explorer.state, explorer.problem.runnable, explorer.state.assessment
     if settled(state) or (sure(state) and not runnable):
         if overlooked > FIND:
-            return (f"Too few runs were left to test it for mass that it may lack. {MORE_RUNS}.",)
+            return (f"Too few runs were left for its last tests. {MORE_RUNS}.",)
         mixing = "Its particles did not mix, so separate modes may have the wrong weights. Narrow the priors."
         return (mixing,) * (population.correlation > UNMIXED)
     found = (

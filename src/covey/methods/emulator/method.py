@@ -11,7 +11,7 @@ from covey.methods.emulator import witness
 from covey.methods.emulator.answer import PARTICLES, UNEXPLORED, answer, settled, sure
 from covey.methods.emulator.exploration import Exploration, begin
 from covey.methods.emulator.explorer import Explorer
-from covey.methods.emulator.overlooked import overlooked
+from covey.methods.emulator.overlooked import borne_out, overlooked
 from covey.methods.emulator.waves import set_out, wave, wave_size
 from covey.methods.population.tempering import log_evidence
 from covey.methods.protocol import Context, Method, MethodState
@@ -73,7 +73,8 @@ def advance(explorer: Explorer, batch: int, budget: float) -> MethodState | None
     if population and explorer.emulated and settled(explorer.state):
         before = explorer.emulated
         evidence = log_evidence(before.target(), population, explorer.rng)[0]
-        lacked = overlooked(explorer, population.particles.points, evidence)
+        points = population.particles.points
+        lacked = overlooked(explorer, points, evidence) if borne_out(explorer, points, UNEXPLORED) else 1.0
         if explorer.emulated is not before:
             return None
     return answer(explorer, population, lacked) if settled(explorer.state) or not going() else None

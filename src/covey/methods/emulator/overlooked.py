@@ -1,4 +1,4 @@
-"""The last test of a proposal: runs of the model where there may be mass that it lacks.
+"""The last tests of an emulated posterior: runs of the model where it may lack mass, or have invented it.
 
 The edge of one of the emulator's cells may cut through a mode, and doubt may close off a plateau.
 """
@@ -6,7 +6,9 @@ The edge of one of the emulator's cells may cut through a mode, and doubt may cl
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
+from covey.methods.emulator.experts import inputs_of, scatter_of
 from covey.methods.emulator.exploration import UNDERWEIGHT
 from covey.methods.emulator.explorer import Explorer
 from covey.methods.emulator.likelihood import EmulatedLikelihood
@@ -15,15 +17,21 @@ from covey.methods.emulator.search import log_masses
 from covey.methods.emulator.witness import FIND, search
 from covey.methods.population.mixture import equal_mixture, fit_mixture
 from covey.methods.population.scales import MarginalScale
-from covey.methods.population.weights import normalised
+from covey.methods.population.weights import normalised, resample
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs
 
 WORTH_LEARNING = FIND / 2  # of the mass
 DEPTHS = np.array([0, 0.001, 0.003, 0.015])  # the shares of the particles beyond those that are pushed
 PUSHES, FURTHEST = np.array([0.5, 1.2, 0.3, 0.7]), 2.8  # on the normal scale
-MOST_PUSHED = 32
+MOST_PUSHED, ANSWER_RUNS = 32, 16
 DRAWS, MOST_RUNS = 3000, 40  # of the importance sampler; and in one round, for each input
+
+
+def _learn(explorer: Explorer, points: Matrix, outputs: Matrix) -> None:
+    ran = np.isfinite(outputs).all(axis=1)
+    explorer.learn(points[ran], Runs(outputs[ran], np.zeros(ran.sum(), np.int8)))
+    explorer.refit(thorough=True)
 
 
 def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Matrix) -> Matrix:
@@ -86,8 +94,41 @@ def overlooked(explorer: Explorer, particles: Matrix, log_evidence: float) -> fl
     points, outputs = points[rows[run]], explorer.run(points[rows[run]], learn=False)
     real = explorer.problem.log_likelihood(points, outputs)
     logs = (real + volumes[run] - np.log(chances[run]))[real > now.proposal[rows[run]] + UNDERWEIGHT]
-    share, ran = float(normalised(np.append(0.0, logs))[1:].sum()), np.isfinite(real)
+    share = float(normalised(np.append(0.0, logs))[1:].sum())
     if share > WORTH_LEARNING:
-        explorer.learn(points[ran], Runs(outputs[ran], np.zeros(ran.sum(), np.int8)))
-        explorer.refit(thorough=True)
+        _learn(explorer, points, outputs)
     return share
+
+
+def borne_out(explorer: Explorer, points: Matrix, least: float) -> bool:
+    """Test the particles of an answer that lie furthest from any run that fits: a cell may invent a mode.
+
+    If `least` of the particles lie nearest to runs that fell short, it learns them and has new particles.
+    """
+    state, problem, emulated = explorer.state, explorer.problem, explorer.emulated
+    assert emulated and state.emulator
+    if len(state.emulator.experts) == 1 or not problem.runnable:
+        return True
+    if explorer.remaining < ANSWER_RUNS:
+        return False
+    runs = np.where(problem.modelled, state.training.points, state.emulator.whitening.point)
+    fitting = (
+        state.training.likelihood(problem)(runs, state.training.coefficients) > state.assessment.floor - 10
+    )
+    inputs = inputs_of(problem, points)
+    unit = inputs.std(axis=0) + 1e-9
+    known = inputs_of(problem, runs[fitting & state.training.ok]) / unit
+    gaps = scipy.spatial.distance.cdist(inputs / unit, known, "sqeuclidean").min(axis=1, initial=1e6) + 1e-12
+    chosen, nearest = list[int](), np.full(len(points), -1)
+    for number in range(ANSWER_RUNS):
+        chosen.append(int(resample(explorer.rng, gaps, 1)[0]))
+        new = (((inputs - inputs[chosen[-1]]) / unit) ** 2).sum(axis=1) + 1e-12
+        nearest, gaps = np.where(new < gaps, number, nearest), np.minimum(gaps, new)
+    outputs, now = explorer.run(points[chosen], learn=False), emulated(points[chosen])
+    real = problem.log_likelihood(points[chosen], outputs)
+    scatter = scatter_of(problem, state.training, state.emulator.whitening) * problem.observations
+    short = np.isfinite(real) & (real < now.expected - 2 - 5 * np.sqrt(scatter))
+    if np.isin(nearest, np.flatnonzero(short)).mean() < least:
+        return True
+    _learn(explorer, points[chosen], outputs)
+    return False
