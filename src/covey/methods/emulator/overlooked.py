@@ -22,8 +22,9 @@ from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs
 
 WORTH_LEARNING = FIND / 2  # of the mass
-DEPTHS = np.array([0, 0.001, 0.003, 0.015])  # the shares of the particles beyond those that are pushed
-PUSHES, FURTHEST = np.array([0.5, 1.2, 0.3, 0.7]), 2.8  # on the normal scale
+# The shares of the particles beyond those that are pushed, and how far those go on the normal scale.
+DEPTHS, PUSHES = np.array([[0, 0.001, 0.003, 0.015, 0.015, 0.003], [0.5, 1.2, 0.3, 0.7, 0.15, 0.05]])
+SHORT, WIDE, FURTHEST = 0.2, 0.3, 2.8  # likewise: a push, the sd of a plateau, and the prior's own edge
 MOST_PUSHED, ANSWER_RUNS = 32, 16
 DRAWS, MOST_RUNS = 3000, 40  # of the importance sampler; and in one round, for each input
 
@@ -35,7 +36,10 @@ def _learn(explorer: Explorer, points: Matrix, outputs: Matrix) -> None:
 
 
 def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Matrix) -> Matrix:
-    """Each input pushed on from its outermost particles, where the emulator cannot rule out as good a fit."""
+    """Each input pushed on from its outermost particles, where the emulator cannot rule out as good a fit.
+
+    A plateau often ends in a kink, which it rounds off with confidence. So there it is not asked.
+    """
     parameters, floor = explorer.problem.parameters, explorer.state.assessment.floor
     points = np.unique(points[~emulated(points).speculative], axis=0)
     axes = np.eye(parameters.size)[explorer.problem.modelled & ~parameters.endless]
@@ -45,9 +49,11 @@ def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Ma
     pushed = (
         u[np.argsort(-axes @ u.T, axis=1)[:, (DEPTHS * len(u)).astype(int)]] + PUSHES[:, None] * axes[:, None]
     )
-    points = parameters.from_normal(pushed[(pushed * axes[:, None]).sum(axis=2) < FURTHEST])
+    inside = (pushed * axes[:, None]).sum(axis=2) < FURTHEST
+    kinked = (((axes @ u.T).std(axis=1)[:, None] > WIDE) & (PUSHES < SHORT))[inside]
+    points = parameters.from_normal(pushed[inside])
     now = emulated(points)
-    unsure = (now.proposal < floor - UNDERWEIGHT) & (floor - now.plain < 3 * np.sqrt(now.variance))
+    unsure = (now.proposal < floor - UNDERWEIGHT) & (kinked | (floor - now.plain < 3 * np.sqrt(now.variance)))
     return explorer.rng.permutation(points[unsure])[:MOST_PUSHED]
 
 
