@@ -89,6 +89,8 @@ def _tuned(target: Target, walk: Mover, rng: np.random.Generator) -> None:
     kernel = walk.kernel
     if target.gradient and not kernel.normal:
         wanted = kernel.independent - 0.3 < HAMILTONIAN_BELOW and (kernel.leap or kernel.step < 0.5)
+        # Even a fair mixture is slow to fill the tails of the posterior itself.
+        wanted = wanted or (target.power == 1 and kernel.independent - 0.3 < 2 * HAMILTONIAN_BELOW)
         walk.kernel = replace(kernel, leap=(kernel.leap or min(0.4, 2 * kernel.step)) if wanted else 0.0)
 
 
