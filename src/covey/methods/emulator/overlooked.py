@@ -10,8 +10,9 @@ import scipy
 
 from covey.methods.emulator.experts import inputs_of, scatter_of
 from covey.methods.emulator.exploration import UNDERWEIGHT
-from covey.methods.emulator.explorer import Explorer
+from covey.methods.emulator.explorer import OUTPUTS_AT_ONCE, Explorer
 from covey.methods.emulator.likelihood import EmulatedLikelihood
+from covey.methods.emulator.lines import MOST_INPUTS
 from covey.methods.emulator.multistart import Aim
 from covey.methods.emulator.search import log_masses
 from covey.methods.emulator.witness import FIND, search
@@ -43,7 +44,7 @@ def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Ma
     parameters, floor = explorer.problem.parameters, explorer.state.assessment.floor
     points = np.unique(points[~emulated(points).speculative], axis=0)
     axes = np.eye(parameters.size)[explorer.problem.modelled & ~parameters.endless]
-    if len(points) < len(PUSHES) or not len(axes):
+    if len(points) < len(PUSHES) or not 0 < len(axes) <= MOST_INPUTS:
         return points[:0]
     u, axes = parameters.to_normal(points), np.vstack([axes, -axes])
     pushed = (
@@ -92,7 +93,8 @@ def overlooked(explorer: Explorer, particles: Matrix, log_evidence: float) -> fl
     suspected = np.exp(implied[rows] + volumes)
     if suspected.sum() < WORTH_LEARNING:
         return 0.0
-    count = float(np.clip(2 * suspected.sum() / WORTH_LEARNING, 4, MOST_RUNS * explorer.inputs))
+    most = min(MOST_RUNS * explorer.inputs, max(16, OUTPUTS_AT_ONCE // explorer.problem.observations))
+    count = float(np.clip(2 * suspected.sum() / WORTH_LEARNING, 4, most))
     chances = np.minimum(count * normalised(np.log(suspected) / 2), 1)
     run = rng.random(len(rows)) < chances
     if run.sum() > explorer.remaining:
