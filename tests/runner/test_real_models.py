@@ -174,9 +174,12 @@ def test_a_requeued_job_does_not_overwrite_itself(tmp_path):
 
 
 FULL_WHILE_WAITING = """
+import covey.parallel.ensemble as ensemble
 import covey.store.writer as writer
 from covey.errors import StoreError
-import traceback
+from mpi4py import MPI
+import time, traceback
+ensemble.RankEnsemble._sharing = lambda self, tasks: False  # so rank 0, whose runs are quick, ends first
 def record(self, entries, usual=writer.Writer.record):
     if any(frame.name == "_poll" for frame in traceback.extract_stack()):
         raise StoreError("the disk is full")
@@ -186,7 +189,7 @@ writer.Writer.record = record
 
 
 def test_a_fault_on_a_rank_that_is_waiting_for_the_others_ends_the_job_in_order(tmp_path):
-    job = decay_job(tmp_path, "import time\ntime.sleep(0.06)", FULL_WHILE_WAITING)
+    job = decay_job(tmp_path, "time.sleep(0.06 * MPI.COMM_WORLD.rank)", FULL_WHILE_WAITING)
     done = cli("run", job, ranks=3, cwd=tmp_path, expect=1)
     assert done.stderr.count("the disk is full") == 1 and "did not answer" not in done.stderr
 

@@ -1,5 +1,6 @@
 """Runs on real Dask clusters, on loopback."""
 
+import gc
 import json
 import logging
 import os
@@ -191,6 +192,7 @@ def test_an_unreachable_scheduler_is_bad_input(tmp_path, monkeypatch):
         for address in (f"tcp://127.0.0.1:{deaf.getsockname()[1]}", "pigeon://127.0.0.1:1"):
             with pytest.raises(InputError, match=r"dask\.address: cannot reach"):
                 DaskPool([], None, DaskKeys(address=address), tmp_path)
+            assert "connecting" not in {each.status for each in gc.get_objects() if type(each) is Client}
     with pytest.raises(InputError, match=r"dask\.scheduler_file: .*No such file"):
         DaskPool([], None, DaskKeys(scheduler_file="none.json"), tmp_path)
 

@@ -23,9 +23,14 @@ HTTP_ADDRESS = f"{LOOPBACK}:0"  # Dask always serves HTTP, with no authenticatio
 
 @contextmanager
 def client_of(cluster: Any) -> Iterator[Any]:
-    """A client that does not become the default of the user's own Dask code."""
-    client = Client(cluster, timeout=CONNECT, set_as_default=False)
+    """A client that does not become the default of the user's own Dask code.
+
+    One that fails to connect is closed too. Left to the garbage collector, it may close on the thread of a
+    later client or cluster, which holds the lock that it needs.
+    """
+    client: Any = Client.__new__(Client)
     try:
+        client.__init__(cluster, timeout=CONNECT, set_as_default=False)
         yield client
     finally:
         with suppress(OSError):  # the scheduler may be gone, or too busy to say goodbye
