@@ -10,7 +10,7 @@ The part of the errors that the fit has absorbed leaves no residual, so with few
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from covey.assess.abscissa import Abscissa
 from covey.assess.modes import Mode, assign
@@ -24,11 +24,11 @@ NOISE_ALLOWED = 2.0  # times what the sampling error of A adds on average
 def _times_autocovariance(moves: Matrix, residuals: Vector) -> Matrix:
     """moves @ C, where C has the residuals' autocovariance up to the first lag at which that is negative."""
     count = len(residuals)
-    size = fft.next_fast_len(2 * count, real=True)
-    lags = fft.irfft(abs(fft.rfft(residuals, size)) ** 2, size)[:count] / count
+    size = scipy.fft.next_fast_len(2 * count, real=True)
+    lags = scipy.fft.irfft(abs(scipy.fft.rfft(residuals, size)) ** 2, size)[:count] / count
     lags *= np.logical_and.accumulate(lags > 0)
-    spectrum = 2 * fft.rfft(lags, size).real - lags[0]
-    return np.asarray(fft.irfft(fft.rfft(moves, size) * spectrum, size)[:, :count])
+    spectrum = 2 * scipy.fft.rfft(lags, size).real - lags[0]
+    return np.asarray(scipy.fft.irfft(scipy.fft.rfft(moves, size) * spectrum, size)[:, :count])
 
 
 def width_ratios(

@@ -1,5 +1,6 @@
 """`covey run`."""
 
+import gc
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -28,6 +29,7 @@ def main(arguments: Namespace) -> int:
     stop = StopRequest()
     stop.listen()  # before the slow imports, and until the process ends
     stop.insist(leave)
+    gc.disable()  # imports make little garbage, and collecting it takes a tenth of their time
     comm = join_launcher()
     load("h5py")
 
@@ -37,6 +39,8 @@ def main(arguments: Namespace) -> int:
     from covey.runner.continuing import begun_by_this_job
     from covey.runner.session import Options, execute
 
+    gc.freeze()
+    gc.enable()
     world, output = Communicator(comm, stop), arguments.output or Path(arguments.job.stem + ".h5")
     output = output.absolute()  # a model may change the current folder
     reuse = tuple(path.absolute() for path in arguments.reuse)

@@ -68,7 +68,10 @@ class Parameters:
             frame = () if p.proper else (centre[i], width[i])
             key = (p.family, p.arguments, p.lower, p.upper, frame, self.tied[i])
             alike.setdefault(key, (Scales(p, float(centre[i]), float(width[i])), []))[1].append(i)
-        self._scales = [(scales, np.array(members)) for scales, members in alike.values()]
+        self._scales = [
+            (scales, slice(each[0], each[-1] + 1) if each[-1] - each[0] < len(each) else np.array(each))
+            for scales, each in alike.values()
+        ]
         self.endless = ~self.proper & ~np.isfinite(self.upper - self.lower)
 
     def about(self, centre: Vector, width: Vector) -> "Parameters":
@@ -82,10 +85,10 @@ class Parameters:
     def _each(
         self, formula: Callable[[Scales, Array], Array], values: Array, skip_tied: bool = False
     ) -> Array:
-        results = np.zeros(values.shape)
+        results = np.zeros_like(values, float)
         with np.errstate(all="ignore"):
             for scales, members in self._scales:
-                if not (skip_tied and self.tied[members[0]]):
+                if not (skip_tied and self.tied[members][0]):
                     results[..., members] = formula(scales, values[..., members])
         return results
 

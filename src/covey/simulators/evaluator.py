@@ -2,8 +2,10 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from covey.job.simulator import Simulator
 from covey.problem.account import FAILURES_KEPT, Account, Failure
@@ -28,19 +30,24 @@ class RunCount:
         self.allowed, self.check = allowed, check
         self.counts = [0] * len(Status)
         self.failures: deque[Failure] = deque(maxlen=FAILURES_KEPT)
-        self.tried: deque[tuple[Vector, int]] = deque(maxlen=TRIED_BY_TASK)
+        self.tried: deque[tuple[Matrix, Sequence[int] | NDArray[np.int8]]] = deque(maxlen=TRIED_BY_TASK)
 
-    def add(self, points: Matrix, status: Sequence[int], messages: dict[int, str]) -> None:
+    def add(self, points: Matrix, status: NDArray[np.int8], messages: dict[int, str]) -> None:
         for kind, count in enumerate(np.bincount(status, minlength=len(Status)).tolist()):
             self.counts[kind] += count
-        self.tried.extend(zip(points[-TRIED_BY_TASK:], status[-TRIED_BY_TASK:], strict=True))
+        if len(points):
+            self.tried.append((points[-TRIED_BY_TASK:], status[-TRIED_BY_TASK:]))
+        if len(points) > 10:  # long batches must not pile up
+            self.tried = deque([self._latest()], TRIED_BY_TASK)
         self.failures.extend(Failure(points[i].copy(), int(status[i]), text) for i, text in messages.items())
 
+    def _latest(self) -> tuple[Matrix, NDArray[np.int8]]:
+        points, status = (np.concatenate(parts)[-TRIED_BY_TASK:] for parts in zip(*self.tried, strict=True))
+        return points, status
+
     def account(self, any_failed: bool) -> Account:
-        tried = None
-        if self.tried and (any_failed or self.failures):
-            points, status = zip(*self.tried, strict=True)
-            tried = np.column_stack([np.array(points), status])
+        wanted = self.tried and (any_failed or self.failures)
+        tried = np.column_stack(self._latest()).astype(float) if wanted else None
         return Account(
             tuple(self.counts), tuple(self.failures), tried, self.check.probes, tuple(self.check.believed)
         )
@@ -112,12 +119,12 @@ class TaskEvaluator:
                 outcome = single(self._settled([(index, point[None])], [outcome], 1)[0])
             if isinstance(outcome, Runs):
                 messages = {0: self._said(index, outcome)} if outcome.failed[0] else {}
-                self.tally.add(point[None], outcome.status.tolist(), messages)
+                self.tally.add(point[None], outcome.status, messages)
                 return None
             parts.append(outcome)
         self.tally.counts[0] += 1
         self.tally.check.streaks.clear()
-        self.tally.tried.append((point, 0))
+        self.tally.tried.append((point[None], (0,)))
         return self._side_by_side(parts)
 
     def probe(self, simulator: int, point: Vector) -> Runs:
@@ -156,7 +163,7 @@ class TaskEvaluator:
 
     def _batch(self, given: Matrix, singly: bool) -> Runs:
         possible = np.isfinite(self._problem.parameters.log_prior(given))
-        points = np.ascontiguousarray(given[possible], dtype=float)
+        points = np.array(given if possible.all() else given[possible], float, order="C")
         points = as_written(self._simulators, self._problem.parameters, points)
         if not len(points):
             return Runs.failure(len(given), self._problem.observations, Status.INFEASIBLE, "")
@@ -173,7 +180,7 @@ class TaskEvaluator:
             if failures
             else {}
         )
-        self.tally.add(points[ran], status[ran].tolist(), counted)
+        self.tally.add(points if len(ran) == len(points) else points[ran], status[ran], counted)
         message = (
             failures[min(failures)]
             if failures
@@ -204,7 +211,7 @@ class TaskEvaluator:
         results = [Runs(runs.outputs, runs.status, runs.message) for runs in results]
         parts, sources = [], []
         for keys, new, span in plans:
-            source = [runs for runs in results[span] for _ in range(len(runs.status))]
+            source = list(chain.from_iterable([runs] * len(runs.status) for runs in results[span]))
             if keys is None:
                 parts.append(join(results[span]))
             else:

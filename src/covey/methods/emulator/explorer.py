@@ -14,7 +14,7 @@ from covey.methods.emulator.propriety import adrift, exact_fit, level_rays
 from covey.methods.emulator.training import extended
 from covey.methods.population.mixture import StudentMixture, equal_parts
 from covey.methods.population.sampling import MANY, BestNoise, populate, released
-from covey.methods.population.tempering import Population, Tempered
+from covey.methods.population.tempering import MIXED, Population, Tempered, timed
 from covey.problem.arrays import Indices, Mask, Matrix, Vector
 from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator, Runs
@@ -24,7 +24,7 @@ MOST_SWEEPS = 60  # in which particles must forget where they were
 
 
 def particles_for(problem: Problem) -> int:
-    return max(500, min(8 * problem.parameters.size, 1500))
+    return max(500, min(5 * problem.parameters.size, 1500))
 
 
 def taken(runs: Runs, rows: Indices | Mask | slice) -> Runs:
@@ -119,6 +119,10 @@ class Explorer:
 
         Runs that a mask offers are learnt only if the emulator did not foresee them.
         """
+        if learn is False and 0 < len(points) <= self.remaining:  # the quickest way, for cheap models
+            before, runs = self.remaining, self._evaluate(points)
+            self.state = replace(self.state, rounds=self.state.rounds + (self.remaining < before))
+            return runs.outputs
         outputs = np.full((len(points), self.problem.observations), np.nan)
         rows = np.flatnonzero(np.isfinite(self.problem.parameters.log_prior(points)))
         rows = rows[: int(np.clip(self.remaining, 0, len(rows)))]
@@ -224,15 +228,21 @@ class Explorer:
             vars(self).pop("emulated", None)
             self._resample(count, thorough)
 
-    def settle(self, count: int) -> Population | None:
-        """The proposal's particles, found with more care, and assessed afresh."""
+    def settle(self, count: int, earlier: Population | None = None) -> Population | None:
+        """The proposal's particles, found with more care, and assessed afresh.
+
+        With many parameters that is dear, so the kernels of an `earlier` proposal much like it serve again.
+        """
         guide = self._resample(count, thorough=True)
         if self.emulated is None or (sample := self.state.sample) is None:
             return None
         target = self.emulated.target()
-        population = widened(
-            self.problem, self.emulated.outputs, target, sample.particles, guide, self.rng, MOST_SWEEPS
-        )
+        if earlier and earlier.correlation <= MIXED and self.problem.parameters.size > MANY:
+            population = timed(target, sample.particles, earlier.kernels, self.rng, MOST_SWEEPS)
+        else:
+            population = widened(
+                self.problem, self.emulated.outputs, target, sample.particles, guide, self.rng, MOST_SWEEPS
+            )
         self._adopt(replace(sample, particles=population.particles))
         self.probe(population.particles.points)
         return population

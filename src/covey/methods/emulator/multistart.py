@@ -17,12 +17,14 @@ from covey.methods.emulator.noise import coordinate_search
 from covey.methods.population.scales import WALL, MarginalScale
 from covey.methods.population.weights import possible
 from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector
+from covey.problem.likelihoods.restricted import shortened
 from covey.problem.posterior import Problem
 
 WHOLE_STEPS = 3  # which cut across a curved valley that shorter ones would creep along
 MOST_ROUNDS = 60
 JACOBIAN_VALUES = 12_000_000  # held at once, which limits the climbs that go together
 STRAGGLERS, PROMISING = 0.125, 15.0  # so few climbs hold up a round only if this close to the posterior
+LONG, IN_CACHE = 2000, 200_000  # residuals, which are worth shortening; and values
 FINE = 0.02  # a step after which differences are as good as derivatives
 MOST_SHARPENED = 10  # inputs, up to which a climb's end is worth one more Jacobian
 STEP = 1e-5  # of differences that cost no runs
@@ -169,23 +171,22 @@ class Climbs:
         problem, z, linked = self._problem, self._z[rows], self._problem.link(self._outputs[rows])
         steps = STEP * np.vstack([np.zeros(z.shape[1]), np.eye(z.shape[1])[self._moved]])[:, None]
         points, marginal = self._scale.points(z + steps), self._marginal(z + steps)
-        changes = (marginal[1:] - marginal[0]).transpose(1, 0, 2) @ self._slopes[rows]
-        # A change in the outputs is scaled to what neither rounding nor curvature will spoil.
-        sizes = abs(changes / problem.spread(points[0, 0], self._outputs[rows[0]])).max(axis=2, keepdims=True)
-        gains = np.where(
-            sizes > 0,
-            1e-4
-            * (1 + abs(problem.residuals(points[0], self._outputs[rows])).max(axis=1)[:, None, None])
-            / sizes,
-            1,
-        )
-        base = problem.residuals(points[0], self._outputs[rows])
-        by_outputs = (
-            problem.residuals(points[0][:, None], problem.unlink(linked[:, None] + gains * changes))
-            - base[:, None]
-        ) / gains
+        moves, outputs = (marginal[1:] - marginal[0]).transpose(1, 0, 2), self._outputs[rows]
+        base, spread = problem.residuals(points[0], outputs), problem.spread(points[0, 0], outputs[0])
+        by_outputs = moves @ (self._slopes if len(rows) == len(self._z) else self._slopes[rows])
+        size, step = 1e-4 * (1 + abs(base).max(axis=1)[:, None, None]), max(1, IN_CACHE // outputs.size)
+        for first in range(0, len(self._moved), step):
+            # A change in the outputs is scaled to what neither rounding nor curvature will spoil.
+            changes = by_outputs[:, first : first + step]
+            sizes = abs(changes / spread).max(axis=2, keepdims=True)
+            gains = np.where(sizes > 0, size / sizes, 1)
+            moved = problem.residuals(points[0][:, None], problem.unlink(linked[:, None] + gains * changes))
+            changes[:] = (moved - base[:, None]) / gains
         for place in np.flatnonzero(problem.in_likelihood[self._moved]):
             by_outputs[:, place] += problem.residuals(points[place + 1], self._outputs[rows]) - base
+        if base.shape[1] > LONG:
+            short = shortened(np.concatenate([by_outputs, base[:, None]], axis=1))
+            by_outputs, base = short[:, :-1], short[:, -1]
         prior = self._prior_residuals(rows, points)
         # These rows give the barrier its own gradient and curvature, not Gauss-Newton's.
         margins = self._margins(points)

@@ -1,6 +1,7 @@
 """The runs that an emulator learns from, with long outputs compressed to their principal components."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,16 +33,21 @@ class TrainingSet:
     def ok(self) -> Mask:
         return np.equal(self.status, Status.OK)
 
+    @cached_property
+    def _scaled(self) -> Matrix:
+        assert self.basis is not None
+        return np.asarray(self.unit * self.basis)
+
     def expand(self, coefficients: Array) -> Array:
         """The change in the linked outputs."""
-        return self.unit * (coefficients if self.basis is None else coefficients @ self.basis)
+        return self.unit * coefficients if self.basis is None else coefficients @ self._scaled
 
     def outputs(self, problem: Problem, coefficients: Array) -> Array:
         return problem.unlink(problem.target + self.expand(coefficients))
 
     def likelihood(self, problem: Problem) -> Subspace:
         """Of any coefficients."""
-        return problem.on_subspace(problem.target, self.expand(np.eye(self.coefficients.shape[1])))
+        return problem.on_subspace(problem.target, np.diag(self.unit) if self.basis is None else self._scaled)
 
 
 def empty_set(problem: Problem) -> TrainingSet:

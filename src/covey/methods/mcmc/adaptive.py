@@ -46,7 +46,7 @@ def step(sampling: Sampling, state: State) -> State:
     inner: Adaptation = state.inner
     if inner.exploration.hopeless:
         return verdict.finished(sampling, state, inner.exploration.hopeless)
-    action = verdict.decide(sampling, state) if inner.phase == COLLECTION else Action.WARM_UP
+    action = verdict.decide(sampling, state)
     if action == Action.FINISH:
         return verdict.finished(sampling, state)
     if verdict.runs_left(sampling) < (sampling.settings.chains if action == Action.COLLECT else 1):
@@ -72,11 +72,9 @@ def _explorer(sampling: Sampling, state: State, evaluate: Evaluator, rng: np.ran
 def _begun(sampling: Sampling, state: State) -> State:
     """From the emulator method's work if there is any, or else from the stored runs."""
     problem, settings, earlier = sampling.problem, sampling.settings, sampling.earlier.get("emulator")
-    cheap = (
-        problem.vectorized and problem.scatter is None and settings.max_evaluations >= tuning.TRANSPORT_RUNS
-    )
-    few = problem.modelled.sum() <= tuning.transport_inputs(settings.target_ess)
-    if cheap and (settings.sampler == "transport" or (settings.sampler == "auto" and few)):
+    if verdict.transport_is_open(sampling) and (
+        settings.sampler == "transport" or settings.target_ess >= tuning.TRANSPORT_ESS
+    ):
         return replace(state, inner=Adaptation("transport", TUNE_IN, begin(problem)))
     if earlier and isinstance(earlier.inner, Exploration) and earlier.inner.sample:
         return replace(

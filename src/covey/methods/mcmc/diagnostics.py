@@ -61,7 +61,7 @@ def ess(draws: Matrix | Mask) -> float:
     chains, count = draws.shape
     means = draws.mean(axis=1)
     centred = draws - means[:, None]
-    for most in (16, 64, count):
+    for most in (8, 24, 64, count):
         covariance = _autocovariance(centred, min(most, count))
         within = covariance[0] * count / (count - 1)
         total = covariance[0] + (means.var(ddof=1) if chains > 1 else 0.0)

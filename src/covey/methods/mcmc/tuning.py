@@ -15,7 +15,11 @@ LONGEST_BLOCK = 4000  # runs; 300 times as many for `transport`
 MOST_SCATTER = 0.05  # the model's own variance over the noise's, for exact sampling
 MOST_WEIGHT_NOISE = 0.7  # the variance that it adds to a log weight
 
+TRANSPORT_ESS = (
+    5000  # a target that says runs are cheap, from which `auto` gives a vectorized model `transport`
+)
 TRANSPORT_RUNS = 300_000  # that `transport` needs to be allowed
+EMULATED_RUNS = 20_000  # after which `auto` may give up the emulator for it
 TRANSPORT_CLIMBS, TRANSPORT_DOUBLINGS = 32, 5
 TRANSPORT_SWEEPS = 150
 
@@ -27,11 +31,6 @@ def arrivals(target_ess: int) -> int:
     return int(24 * min(max(target_ess / 1000, 0.4), 16) ** 0.3)
 
 
-def transport_inputs(target_ess: int) -> int:
-    """Up to which `auto` uses `transport` for a vectorized model. A high target says that runs are cheap."""
-    return 8 if target_ess < 5000 else 24
-
-
 def gives_up(needed: float, made: int, allowed: int) -> bool:
     """Whether, after this many runs, `transport` is likely to cost less than those that are still needed."""
-    return made > TRANSPORT_RUNS / 15 and needed > TRANSPORT_RUNS / 2 and allowed > TRANSPORT_RUNS
+    return made > EMULATED_RUNS and needed > TRANSPORT_RUNS / 2 and allowed > TRANSPORT_RUNS

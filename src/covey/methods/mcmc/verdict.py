@@ -14,6 +14,7 @@ from covey.methods.emulator.witness import FIND
 from covey.methods.mcmc import collection, stopping, tuning
 from covey.methods.mcmc.state import Sampling, State
 from covey.methods.mcmc.warmup import COLLECTION, Adaptation
+from covey.methods.population.sampling import MANY
 from covey.methods.population.tempering import UNMIXED
 
 
@@ -72,7 +73,36 @@ def _suspect(inner: Adaptation) -> bool:
     )
 
 
+def _unfinished(inner: Adaptation) -> list[str]:
+    """What the warm-up could not do, and more draws will not."""
+    if inner.phase == COLLECTION and inner.proposal and inner.proposal.population.correlation > UNMIXED:
+        return [f"The particles did not mix, so modes may be missing or have the wrong weights. {RESHAPE}"]
+    if inner.sampler == "surrogate" and inner.overlooked > FIND:
+        return [f"Runs found modes that the emulator could not learn, so the draws lack them. {RESHAPE}"]
+    return []
+
+
+def transport_is_open(sampling: Sampling) -> bool:
+    """Whether the job's sampler may be `transport`, because its runs are cheap and allowed."""
+    problem, settings = sampling.problem, sampling.settings
+    wanted = settings.sampler == "transport" or (
+        settings.sampler == "auto" and problem.modelled.sum() <= MANY
+    )
+    cheap = problem.vectorized and problem.scatter is None
+    return bool(wanted and cheap and settings.max_evaluations >= tuning.TRANSPORT_RUNS)
+
+
 def decide(sampling: Sampling, state: State) -> Action:
+    """Where runs are cheap, an emulator that has cost many or ends in doubt gives way to `transport`."""
+    action = _after_block(sampling, state) if state.inner.phase == COLLECTION else Action.WARM_UP
+    if state.inner.sampler == "surrogate" and transport_is_open(sampling):
+        dear = sampling.ensemble.evaluations > tuning.EMULATED_RUNS
+        if _unfinished(state.inner) if action == Action.FINISH else dear:
+            return Action.GIVE_UP
+    return action
+
+
+def _after_block(sampling: Sampling, state: State) -> Action:
     inner: Adaptation = state.inner
     assert inner.proposal
     settings, weights, lessons = sampling.settings, inner.proposal.weights, inner.proposal.lessons
@@ -173,15 +203,7 @@ def finished(sampling: Sampling, state: State, doubt: str = "", spent: bool = Fa
     if found and inner.search_until > inner.exploration.search.runs and inner.phase != COLLECTION:
         found.append("the search was still finding modes")
     doubts = [doubt] if doubt else [f"Not converged: {', and '.join(found)}. {MORE_RUNS}"] if found else []
-    if (
-        not doubts
-        and inner.phase == COLLECTION
-        and inner.proposal
-        and inner.proposal.population.correlation > UNMIXED
-    ):
-        doubts = [f"The particles did not mix, so modes may be missing or have the wrong weights. {RESHAPE}"]
-    if not doubts and inner.sampler == "surrogate" and inner.overlooked > FIND:
-        doubts = [f"Runs found modes that the emulator could not learn, so the draws lack them. {RESHAPE}"]
+    doubts = doubts or _unfinished(inner)
     diagnostics = state.diagnostics or sampling.history.diagnose()
     return replace(
         state,

@@ -16,8 +16,8 @@ from covey.methods.mcmc import tuning
 from covey.methods.mcmc.collection import Lessons, Weights
 from covey.methods.mcmc.state import Settings
 from covey.methods.population.moves import Target
-from covey.methods.population.sampling import MANY, BestNoise, populate
-from covey.methods.population.tempering import Population, log_evidence
+from covey.methods.population.sampling import MANY, BestNoise, populate, straightened
+from covey.methods.population.tempering import MIXED, Population, log_evidence
 from covey.problem.arrays import Array, Matrix, Vector, record
 
 DESIGN, WAVES, SEARCH, TUNE_IN, COLLECTION = "design", "waves", "search", "tune-in", "collection"
@@ -180,7 +180,7 @@ class WarmUp:
     def _particles(self) -> int:
         many = self.explorer.problem.parameters.size > 64  # each is then dear to move
         return max(
-            tuning.PARTICLES // (1 + many), particles_for(self.explorer.problem), 8 * self.settings.chains
+            tuning.PARTICLES // (1 + 2 * many), particles_for(self.explorer.problem), 8 * self.settings.chains
         )
 
     def _frozen(self, population: Population, evidence: tuple[float, float]) -> str:
@@ -188,7 +188,8 @@ class WarmUp:
         return COLLECTION
 
     def _tune_in(self) -> str:
-        population, emulated = self.explorer.settle(self._particles), self.explorer.emulated
+        earlier = self.inner.proposal.population if self.inner.proposal and not self.inner.fresh else None
+        population, emulated = self.explorer.settle(self._particles, earlier), self.explorer.emulated
         if population is None or emulated is None:
             return WAVES
         # These particles were found with more care, and may show what the waves' own did not.
@@ -225,7 +226,11 @@ class WarmUp:
         explorer.refit(self._particles)
         sample, emulated = explorer.state.sample, explorer.emulated
         share = lacked(earlier, emulated, sample.particles.points, 8 * UNSURE) if sample and emulated else 1.0
-        self.inner = replace(self.inner, proposal=None, fresh=self.inner.fresh or share > witness.FIND)
+        self.inner = replace(
+            self.inner,
+            proposal=replace(proposal, lessons=None),
+            fresh=self.inner.fresh or share > witness.FIND,
+        )
         return TUNE_IN
 
     def _climbs_for_transport(self) -> None:
@@ -259,10 +264,9 @@ class WarmUp:
         noise = BestNoise(
             problem.in_likelihood & ~problem.modelled, search.points[0], search.roots[0].diagonal()
         )
-        count = max(self._particles, 30 * len(search.points), min(8192, self.settings.target_ess // 100))
-        particles = populate(
-            target, explorer.rng, count, optima, noise, tempered=max(self._particles, 30 * len(search.points))
-        ).particles
+        tempered = max(tuning.PARTICLES // 2, particles_for(problem), 30 * len(search.points))
+        count = max(self._particles, tempered, min(8192, self.settings.target_ess // 150))
+        particles = populate(target, explorer.rng, count, optima, noise, tempered=tempered).particles
         explorer.give_up(adrift(problem, particles.points))
         explorer.probe(particles.points)
         if explorer.state.hopeless:
@@ -277,4 +281,6 @@ class WarmUp:
             tuning.TRANSPORT_SWEEPS,
         )
         explorer.give_up(adrift(problem, population.particles.points))
+        if problem.parameters.size <= MANY and population.correlation <= MIXED:
+            population = straightened(target, population, noise.which, explorer.rng)
         return self._frozen(population, log_evidence(target, population, explorer.rng))

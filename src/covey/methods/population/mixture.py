@@ -40,7 +40,7 @@ class StudentMixture:
     def log_terms(self, distances: Matrix) -> Matrix:
         """Each component's share of the density, (component, point)."""
         power = (self.df + self.means.shape[1]) / 2
-        return np.asarray(self._heights[:, None] - power * np.log(1 + distances / self.df))
+        return np.asarray(self._heights[:, None] - power * np.log(distances * (1 / self.df) + 1))
 
     def log_density(self, z: Matrix) -> Vector:
         return log_sum(self.log_terms(self.distances(z)))
@@ -54,19 +54,20 @@ class StudentMixture:
         roots = self.roots if transpose else self.roots.transpose(0, 2, 1)
         if len(roots) == 1:
             return np.asarray(white @ roots[0])
-        if white.shape[1] <= 8:
-            return np.asarray(np.einsum("ni,nij->nj", white, roots[labels]))
-        rows = np.empty_like(white)
-        for label in np.unique(labels):
-            rows[labels == label] = white[labels == label] @ roots[label]
-        return rows
+        if white.shape[1] <= 8 and len(roots) > 2:
+            return np.asarray(np.einsum("ni,nij->nj", white, roots.take(labels, axis=0)))
+        rows = white @ roots[0]
+        for label in np.flatnonzero(np.bincount(labels)[1:]) + 1:
+            own = np.flatnonzero(labels == label)
+            rows[own] = white[own] @ roots[label]
+        return np.asarray(rows)
 
     def sample(self, rng: np.random.Generator, count: int, labels: Indices | None = None) -> Matrix:
         labels = self.choose(rng, count) if labels is None else labels
         white = rng.standard_normal((count, self.means.shape[1])) * np.sqrt(
             self.df / rng.chisquare(self.df, (count, 1))
         )
-        return np.asarray(self.means[labels] + self.coloured(labels, white))
+        return np.asarray(self.means.take(labels, axis=0) + self.coloured(labels, white))
 
 
 def degrees(size: int) -> float:

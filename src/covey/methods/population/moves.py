@@ -16,6 +16,7 @@ import numpy as np
 
 from covey.methods.population.mixture import StudentMixture, combined
 from covey.methods.population.scales import MarginalScale, NormalScale, Scale
+from covey.methods.population.transport import MappedScale, TransportMap
 from covey.methods.population.weights import log_sum, possible, rotate
 from covey.problem.arrays import Indices, Mask, Matrix, Vector, record
 from covey.problem.parameters import Parameters
@@ -73,6 +74,10 @@ class Kernel:
     independent: float = 0.5  # the share of moves that are independence moves
     step: float = 0.5  # of a pCN move; 1 draws afresh from the component
     leap: float = 0.0  # the length of a leapfrog step; 0 for no Hamiltonian moves
+    map: TransportMap | None = None  # from that scale to the mixture's
+
+    def scale(self, target: Target) -> Scale:
+        return MappedScale(target.scale(self.normal), self.map) if self.map else target.scale(self.normal)
 
 
 def _labels(rng: np.random.Generator, terms: Matrix, total: Vector) -> Indices:
@@ -100,7 +105,7 @@ class Mover:
         self._target, self.kernel, self._scale, self._folds = (
             target,
             kernel,
-            target.scale(kernel.normal),
+            kernel.scale(target),
             folds,
         )
         self._mixture, self._barred = kernel.mixture, None
@@ -222,8 +227,9 @@ def jumps(
     target: Target, kernel: Kernel, particles: Particles, count: int, rng: np.random.Generator
 ) -> tuple[Particles, Particles]:
     """Each particle's next `count` states, together, and where it ends: by one multiple-proposal move."""
-    scale, mixture, many = target.scale(kernel.normal), kernel.mixture, len(particles)
-    z = np.vstack([scale.place(particles.points), mixture.sample(rng, many * count)])
+    scale, mixture, many = kernel.scale(target), kernel.mixture, len(particles)
+    # By columns, as NumPy is slow along short rows.
+    z = np.asfortranarray(np.vstack([scale.place(particles.points), mixture.sample(rng, many * count)]))
     points, log_prior = scale.locate(z)
     points[:many] = particles.points
     every = Particles(

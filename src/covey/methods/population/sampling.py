@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey.methods.population.mixture import StudentMixture, equal_mixture, equal_parts, fit_mixture
-from covey.methods.population.moves import Particles, Target
+from covey.methods.population.mixture import StudentMixture, combined, equal_mixture, equal_parts, fit_mixture
+from covey.methods.population.moves import Kernel, Particles, Target
 from covey.methods.population.scales import MarginalScale
-from covey.methods.population.tempering import Tempered, joined, spread, temper
+from covey.methods.population.tempering import Population, Tempered, joined, spread, temper, timed
+from covey.methods.population.transport import fit_map
 from covey.methods.population.weights import effective_count, log_mean, normalised, possible, resample
 from covey.problem.arrays import Mask, Matrix, Vector
 from covey.problem.parameters import Parameters
@@ -16,6 +17,7 @@ from covey.problem.parameters import Parameters
 # Tempering is dear with many parameters. It starts from the prior every time with up to the first number of
 # them, and when it is thorough with up to the second. With more, particles are only moved.
 FEW, MANY = 12, 24
+PILOT, REFITS = 500, 6  # draws for each parameter to which a transport map is fitted, and how often
 
 
 def stand_in(parameters: Parameters) -> StudentMixture | None:
@@ -165,3 +167,46 @@ def populate(
     if len(sources) > 1 or parameters.size > FEW:
         pool = spread(target, pool[rng.permutation(len(pool))], rng, (1, 1), None)[0]
     return Tempered(pool, evidence, fringe)
+
+
+def _importance_sample(
+    target: Target, kernel: Kernel, count: int, rng: np.random.Generator
+) -> tuple[Matrix, Vector, float]:
+    """Draws from a kernel's mixture, their weights, and the effective samples for each.
+
+    A few heavy weights would decide everything, so they are truncated (Ionides 2008).
+    """
+    z = kernel.mixture.sample(rng, count)
+    points, log_prior = kernel.scale(target).locate(z)
+    weights = normalised(
+        possible(target.evaluate(points, log_prior) + log_prior - kernel.mixture.log_density(z))
+    )
+    points, weights = points[weights > 0], np.minimum(weights[weights > 0], count**-0.5 / 4)
+    return points, weights, effective_count(np.log(weights)) / count
+
+
+def straightened(
+    target: Target, population: Population, levels: Mask, rng: np.random.Generator
+) -> Population:
+    """With a transport map in a new first kernel, if importance sampling shows that to waste fewer draws.
+
+    The map is fitted to the last kernel's weighted draws, for as long as it improves (Cappé et al. 2004).
+    Noise `levels` have long tails, so a share of the draws spread them more widely.
+    """
+    best, size = population.kernels[0], target.parameters.size
+    count, scale, wider = PILOT * (size + 1), target.scale(best.normal), 1 + (np.arange(size) < levels.sum())
+    points, weights, efficiency = _importance_sample(target, best, count, rng)
+    for _ in range(REFITS if 0.02 < efficiency < 0.9 else 0):
+        z, before = scale.place(points), efficiency
+        fitted = fit_map(z, weights, levels)
+        mixture = fit_mixture(fitted.forward(z), weights, 1)
+        if levels.any():
+            mixture = combined(mixture, replace(mixture, roots=mixture.roots * wider), 0.1)
+        kernel = Kernel(mixture, best.normal, 0.9, 1.0, map=fitted)
+        points, weights, efficiency = _importance_sample(target, kernel, count, rng)
+        best = kernel if efficiency > max(before, 1 / 3) else best
+        if efficiency < 1.1 * before or efficiency > 0.75:
+            break
+    if best.map is None:
+        return population
+    return timed(target, population.particles, (best, *population.kernels), rng, population.sweeps)

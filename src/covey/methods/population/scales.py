@@ -61,7 +61,7 @@ class MarginalScale:
     def _bounded(self, z: Array) -> tuple[Array, Array]:
         """The marginal values, and the log of the walls' slopes."""
         below, above = map(softplus, self._depths(z))
-        v = z.copy()
+        v = z.copy("K")
         v[..., self._walled] += WALL * (below - above)
         return v, -below - above
 

@@ -244,6 +244,17 @@ def _frozen(
     return particles, tuple(kernels)
 
 
+def timed(
+    target: Target, start: Particles, kernels: tuple[Kernel, ...], rng: np.random.Generator, most_sweeps: int
+) -> Population:
+    """Move the particles until they have forgotten where they were."""
+    particles, sweeps, left = start, 0, 1.0
+    while left > MIXED and sweeps < most_sweeps:
+        particles, sweeps = advance(target, kernels, particles, rng, range(sweeps, sweeps + 1)), sweeps + 1
+        left = correlation(target, start, particles, tails=True)
+    return Population(particles, kernels, sweeps, left)
+
+
 def equilibrate(
     target: Target,
     particles: Particles,
@@ -258,21 +269,22 @@ def equilibrate(
     for _ in range(ATTEMPTS):
         particles, kernels = spread(target, particles, rng, (3, MOST_ROUNDS), extra)
         start, chosen = _frozen(target, particles, kernels, extra, rng)
-        particles, sweeps, left = start, 0, 1.0
-        while left > MIXED and sweeps < most_sweeps:
-            particles, sweeps = advance(target, chosen, particles, rng, range(sweeps, sweeps + 1)), sweeps + 1
-            left = correlation(target, start, particles, tails=True)
+        population = timed(target, start, chosen, rng, most_sweeps)
         if chosen[0].leap:  # they diffuse, and fill the ends of a ridge last
-            particles = advance(target, chosen, particles, rng, range(min(2 * sweeps, most_sweeps)))
+            more = range(min(2 * population.sweeps, most_sweeps))
+            population = replace(
+                population, particles=advance(target, chosen, population.particles, rng, more)
+            )
+        particles = population.particles
         if not _drifted(_moments(target, start), _moments(target, particles), 6.4):  # 3.7 sds of the change
-            return Population(particles, chosen, sweeps, left)
-    return Population(particles, chosen, sweeps, 1.0)
+            return population
+    return replace(population, correlation=1.0)
 
 
 def log_evidence(target: Target, population: Population, rng: np.random.Generator) -> tuple[float, float]:
     """With its standard error, by bridge sampling (Meng and Wong 1996) from the best-fitting kernel."""
     kernel, particles = population.kernels[0], population.particles
-    scale, mixture = target.scale(kernel.normal), kernel.mixture
+    scale, mixture = kernel.scale(target), kernel.mixture
     z = scale.place(particles.points)
     own = particles.log_likelihood + scale.locate(z)[1] - mixture.log_density(z)
     own, z = own[np.isfinite(own)], mixture.sample(rng, 2 * len(particles))

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector
 from covey.problem.kernels import KERNELS
@@ -92,7 +92,7 @@ class Tridiagonal:
             diagonal[~sound], below[~sound], kept[~sound] = 1.0, 0.0, 0.0
             # The first of `below` is 0. It goes to the end, where SciPy wants one number even for one row.
             flat = below.ravel()[1:] if below.size > 1 else below.ravel()
-            self._pivots, self._multipliers, failed = lapack.dpttrf(diagonal.ravel(), flat)
+            self._pivots, self._multipliers, failed = scipy.linalg.lapack.dpttrf(diagonal.ravel(), flat)
             if not failed:
                 break
             sound[(failed - 1) // len(gaps)] = False
@@ -111,7 +111,9 @@ class Tridiagonal:
 
     def _solve_differenced(self, values: Array) -> Array:
         differenced = values - self._kept * np.roll(values, 1, axis=2)
-        return self._through(lambda b: lapack.dpttrs(self._pivots, self._multipliers, b)[0], differenced)
+        return self._through(
+            lambda b: scipy.linalg.lapack.dpttrs(self._pivots, self._multipliers, b)[0], differenced
+        )
 
     def whiten(self, values: Array) -> Array:
         solved = self._solve_differenced(values)
@@ -125,7 +127,7 @@ class Tridiagonal:
         scaled = values * self.sd
         band = np.array([np.ones(self._kept.size), -np.roll(self._kept.ravel(), -1)])
         differenced = scaled + self._lower * np.roll(scaled, 1, axis=2)
-        return self._through(lambda b: lapack.dtbtrs(band, b, uplo="L")[0], differenced)
+        return self._through(lambda b: scipy.linalg.lapack.dtbtrs(band, b, uplo="L")[0], differenced)
 
     def left_out_sd(self) -> Array:
         """The process's precisions given the rows on each side add, less its prior precision."""
@@ -155,7 +157,7 @@ class Dense:
                 matrices *= positions.members[:, None] == positions.members
                 matrices += positions.correlation * own[:, None] * own[..., None]
             for matrix, usable in zip(matrices, sound, strict=True):
-                upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+                upper, failed = scipy.linalg.lapack.dpotrf(matrix.T, overwrite_a=True)
                 matrix[:] = upper.T if usable and not failed else np.nan
             self._factors.append(matrices)
         self.sd = np.concatenate([np.einsum("pii->pi", each) for each in self._factors], axis=1)[:, None]
@@ -169,13 +171,15 @@ class Dense:
         return result
 
     def whiten(self, values: Array) -> Array:
-        return self._each(lambda upper, b: lapack.dtrtrs(upper, b, trans=1)[0], values)
+        return self._each(lambda upper, b: scipy.linalg.lapack.dtrtrs(upper, b, trans=1)[0], values)
 
     def solve(self, values: Array) -> Array:
-        return self._each(lambda upper, b: lapack.dpotrs(upper, b)[0], values)
+        return self._each(lambda upper, b: scipy.linalg.lapack.dpotrs(upper, b)[0], values)
 
     def colour(self, values: Array) -> Array:
         return self._each(lambda upper, b: upper.T @ b, values)
 
     def left_out_sd(self) -> Array:
-        return self._each(lambda upper, _: lapack.dpotri(upper)[0].diagonal()[:, None] ** -0.5, self.sd)
+        return self._each(
+            lambda upper, _: scipy.linalg.lapack.dpotri(upper)[0].diagonal()[:, None] ** -0.5, self.sd
+        )

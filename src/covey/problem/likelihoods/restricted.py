@@ -15,6 +15,19 @@ VALUES_AT_ONCE = 1 << 19
 Function = Callable[[Matrix, Array], Array]  # of points, and of something at each
 
 
+def shortened(rows: Array) -> Array:
+    """Square matrices whose rows have the same inner products as these long ones. NaN counts as zero.
+
+    They are roots of the Gram matrices, which is many times quicker than QR, and holds half of the digits.
+    """
+    gram = rows @ rows.swapaxes(-1, -2)
+    if not np.isfinite(gram).all():
+        return shortened(np.nan_to_num(rows, posinf=0, neginf=0).clip(-1e100, 1e100))
+    lengths = np.sqrt(np.einsum("...ii->...i", gram))[..., None] + 1e-150
+    values, vectors = np.linalg.eigh(gram / lengths / lengths.swapaxes(-1, -2))
+    return np.asarray(lengths * vectors * np.sqrt(np.maximum(values, 0))[..., None, :])
+
+
 class Restricted(Protocol):
     def __call__(self, points: Matrix, coefficients: Matrix) -> Vector:
         """The log likelihood."""
