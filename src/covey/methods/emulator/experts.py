@@ -1,8 +1,8 @@
 """The emulator: a Gaussian process for each cell of a partition (treed GPs; Gramacy and Lee 2008).
 
-A cell is split when it fills with runs. So cells are small where the posterior is, and the model may be
-smooth in one and sharp in the next. Each process also learns from the nearest runs outside its cell, on
-linear scales or on logarithmic ones, whichever predicts those runs better.
+A cell is split when it fills with runs, or wild ones swamp those that fit. So cells are small where the
+posterior is, and the model may be smooth in one and sharp in the next. Each process also learns from the
+nearest runs outside its cell, on linear scales or on logarithmic ones, whichever predicts those runs better.
 """
 
 from dataclasses import dataclass, replace
@@ -24,6 +24,7 @@ MOST_PARTITIONED = 24  # inputs; with more, a cell is hardly smaller than the wh
 NEAR = 6.0  # noise sds outside the posterior, within which runs calibrate the variance
 STALE = 0.3  # the share of a process's runs that must change before its kernel is fitted again
 OWN_SHARE = 0.7  # of a process's runs, at most, lie in its own cell
+FEWEST_SPLIT = 40  # runs in a cell
 LOGARITHMIC_RANGE = 0.03  # below this share of its usual size, a warped value is linear again
 
 
@@ -177,6 +178,14 @@ class _Lesson:
         )
         return expert, float(score)
 
+    def swamped(self, own: Indices, expert: Expert) -> bool:
+        """Whether a cell's runs that fit the data are so few among wild ones that they are foretold badly."""
+        if len(own) < FEWEST_SPLIT:
+            return False
+        fitting = self.rows[own[self.outputs(own, self.warps[0][1])[1] == 0]]
+        errors = (expert.process.held_out_errors[np.isin(expert.rows, fitting)] ** 2).sum(axis=1)
+        return 1 < len(errors) < len(own) / 3 and bool(np.median(errors) > 1)
+
     def expert(self, rows: Indices, old: Expert | None) -> Expert:
         if old is None:
             return min((self._fitted(rows, warps, None, 20) for warps in self.warps), key=lambda fit: fit[1])[
@@ -234,6 +243,19 @@ def _reachable(problem: Problem, whitening: Whitening, expert: Expert) -> Vector
     return np.asarray(whitening.best + (reached - best) @ expert.basis)
 
 
+def _telling(problem: Problem, training: TrainingSet, whitening: Whitening, most: int) -> Indices:
+    """The runs for a lone process that cannot take them all.
+
+    Finite differences go first, as the nugget hides them; then runs far from the data; then the oldest.
+    """
+    rows = np.flatnonzero(training.ok)
+    steps = np.diff(inputs_of(problem, training.points[rows]), axis=0, prepend=np.inf)
+    apart = np.count_nonzero(steps, axis=1) > 2
+    squares = (whitening.white(training.coefficients[rows]) ** 2).sum(axis=1)
+    near = squares <= np.quantile(squares[apart][-most:], 0.9)
+    return np.sort(rows[np.lexsort((near, apart))[-most:]])
+
+
 def fit_emulator(
     problem: Problem, training: TrainingSet, old: Emulator | None, sample: Matrix | None = None
 ) -> Emulator:
@@ -244,12 +266,8 @@ def fit_emulator(
     whitening = old.whitening if old and kept else whitening_at(problem, training, row, point, sd, height)
     scatter = scatter_of(problem, training, whitening)
     usable, most = np.flatnonzero(training.ok), capacity(size, scatter)
-    if (
-        size > MOST_PARTITIONED and len(usable) > most
-    ):  # the latest runs, and of those the closest to the data
-        squares = (whitening.white(training.coefficients[usable]) ** 2).sum(axis=1)
-        far = squares > np.quantile(squares[-most:], 0.9)
-        usable = np.sort(usable[np.argsort(~far, kind="stable")[-most:]])
+    if size > MOST_PARTITIONED and len(usable) > most:
+        usable = _telling(problem, training, whitening, most)
     inputs, floor = (
         inputs_of(problem, training.points[usable]),
         TOLERANCE**2 + 0.5 * scatter,
@@ -271,7 +289,7 @@ def fit_emulator(
     cells, cell, split = partition.cells(inputs), 0, set[int]()
     while len(inputs) > most and cell < len(experts):
         own, earlier, cut = np.flatnonzero(cells == cell), experts[cell], None
-        if len(own) > OWN_SHARE * most:
+        if len(own) > OWN_SHARE * most or (earlier and lesson.swamped(own, earlier)):
             white, remoteness = lesson.outputs(
                 own, lesson.warps[-1 if earlier and earlier.logarithmic else 0][1]
             )

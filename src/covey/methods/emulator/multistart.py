@@ -7,6 +7,7 @@ finite differences. A logarithmic barrier lets it slide along a constraint.
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
@@ -25,6 +26,7 @@ MOST_ROUNDS = 60
 JACOBIAN_VALUES = 12_000_000  # held at once, which limits the climbs that go together
 STRAGGLERS, PROMISING = 0.125, 15.0  # so few climbs hold up a round only if this close to the posterior
 LONG, IN_CACHE = 2000, 200_000  # residuals, which are worth shortening; and values
+FEWEST_REHEARSED = 16  # climbs, whose starts are a fair test of the emulator
 FINE = 0.02  # a step after which differences are as good as derivatives
 MOST_SHARPENED = 10  # inputs, up to which a climb's end is worth one more Jacobian
 STEP = 1e-5  # of differences that cost no runs
@@ -103,7 +105,7 @@ class Climbs:
         self._radius = np.full(count, 1.0 + len(self._inputs) ** 0.5 / 2)
         self._last = 0.2 * (aims != Aim.NARROW)  # step, which sizes the differences
         self._wanted, self._fresh = self._alive.copy(), np.zeros(count, bool)  # finite differences
-        self._foreseen = np.zeros(count, bool)
+        self._foreseen, self._errors = np.zeros(count, bool), np.ones(count)  # relative, of the emulator
         self._failures, self._steps_taken = np.zeros(count, int), 0
         rows = np.flatnonzero(self._alive)
         if len(rows):
@@ -158,8 +160,8 @@ class Climbs:
         problem, points = self._problem, self._scale.points(self._z[rows])
         real = problem.residuals(points, self._outputs[rows])
         error = np.linalg.norm(problem.residuals(points, self._emulated.outputs(points)) - real, axis=1)
-        good = (error < 0.3 * np.linalg.norm(real, axis=1)) & (self._failures[rows] == 0)
-        self._foreseen[rows] = error < 0.3
+        self._foreseen[rows], self._errors[rows] = error < 0.3, error / np.linalg.norm(real, axis=1)
+        good = (self._errors[rows] < 0.3) & (self._failures[rows] == 0)
         if good.any():
             self._slopes[rows[good]], self._wanted[rows[good]] = self._emulated.slopes(points[good]), False
 
@@ -316,6 +318,25 @@ class Climbs:
         if len(rows):
             self._tried(rows, steps, promised, outputs[: len(rows)])
 
+    def _rehearse(self, bar: float) -> None:
+        """If the emulator foretold every start, climb on it, and make one run to go where that ended."""
+        rows, emulated = np.flatnonzero(self._alive), self._emulated
+        if emulated is None or len(rows) < FEWEST_REHEARSED or np.quantile(self._errors[rows], 0.9) > 0.05:
+            return
+        twin = copy(self)
+        vars(twin).update({name: a.copy() for name, a in vars(self).items() if isinstance(a, np.ndarray)})
+        twin._run = lambda points, _: emulated.outputs(points)
+        for _ in range(MOST_ROUNDS // 4):
+            if twin._alive.any():
+                twin._round(bar)
+        outputs = self._run(self._scale.points(twin._z[rows]), np.ones(len(rows), bool))
+        costs = self._cost(rows, twin._z[rows], outputs)
+        better = costs < self._costs[rows]
+        rows, self._noise_steps = rows[better], twin._noise_steps
+        self._z[rows], self._outputs[rows], self._costs[rows] = twin._z[rows], outputs[better], costs[better]
+        self._wanted[rows] = True
+        self._borrow(rows)
+
     def _sharpen(self, arrived: Mask) -> None:
         """Laplace's approximation needs a true Jacobian. A borrowed one will do only for a foreseen end."""
         rows = np.flatnonzero(arrived & ~self._foreseen & ~(self._fresh & (self._last < FINE)))
@@ -327,10 +348,14 @@ class Climbs:
             ran = np.isfinite(outputs).all(axis=(1, 2))
             self._differenced(rows[ran], stencil[ran], outputs[ran])
 
-    def climb(self, bar: float, allowed: Callable[[], bool], rounds: int = MOST_ROUNDS) -> Optima:
+    def climb(
+        self, bar: float, allowed: Callable[[], bool], rounds: int = MOST_ROUNDS, rehearsing: bool = False
+    ) -> Optima:
         if self._parameters.endless.any():
             self._radius[:] = np.inf
         paths, busy = [self._scale.points(self._z)], 0
+        if rehearsing:
+            self._rehearse(bar)
         while self._alive.any() and len(paths) <= rounds and allowed():
             self._round(bar)
             paths.append(self._scale.points(self._z))
@@ -369,11 +394,14 @@ def climb(
     shortest: float = 1e-6,
     rounds: int = MOST_ROUNDS,
     aim: Aim | Indices = Aim.POSTERIOR,
+    rehearsing: bool = False,
 ) -> Optima:
     """Climbs end early once `allowed` is false. `shortest` is the least step of a finite difference."""
     together, aims = at_once(problem), np.broadcast_to(aim, len(starts))
     parts = [
-        Climbs(problem, run, starts[rows], emulated, shortest, aim=aims[rows]).climb(bar, allowed, rounds)
+        Climbs(problem, run, starts[rows], emulated, shortest, aim=aims[rows]).climb(
+            bar, allowed, rounds, rehearsing
+        )
         for rows in (slice(first, first + together) for first in range(0, len(starts), together))
     ]
     longest = max(part.paths.shape[1] for part in parts)

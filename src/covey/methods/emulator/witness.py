@@ -65,6 +65,7 @@ def search(
         explorer.emulated if learn and not summit else None,
         shortest,
         aim=aim,
+        rehearsing=bool(np.all(aim == Aim.POSTERIOR)),
     )
     logs = optima.log_likelihood
     if (

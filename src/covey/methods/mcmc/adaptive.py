@@ -60,7 +60,8 @@ def step(sampling: Sampling, state: State) -> State:
             state, inner=replace(inner, phase=SEARCH if inner.sampler == "surrogate" else TUNE_IN)
         )
     elif action == Action.RESTART:
-        state = replace(state, inner=replace(inner, fresh=True))
+        assert inner.proposal
+        state = replace(state, inner=replace(inner, fresh=True, given_up=inner.proposal.weights.efficiency))
     state = _collected(sampling, state) if action == Action.COLLECT else _warmed(sampling, state)
     return replace(state, round=state.round + 1, phase=state.inner.phase, sampler=state.inner.sampler)
 

@@ -5,6 +5,7 @@ EFFICIENT = 0.75  # effective samples for each run, at which waves end
 UNEXPLORED = 0.05  # the share of the mass where the emulator is unsure, under which long blocks are safe
 SPECULATIVE = 0.02  # the share of the proposal that rests on doubt alone, above which the search goes on
 SEARCH_RUNS = 500  # times the root of the inputs: runs after which a search with no finds ends
+REPEATS = 8  # times that climbs have found each mode again, after which another is unlikely
 REVISITING = 1500  # runs, in at most ten rounds, in which the emulator may learn mass that it overlooked
 
 PARTICLES = 1500

@@ -124,10 +124,11 @@ def _after_block(sampling: Sampling, state: State) -> Action:
         and needed > weights.count / 2
         and weights.count >= inner.proposal.made / 8
     )
-    # Draws that a heavy point has held for long are cheaper to replace than to outnumber.
-    if (poor or _suspect(inner)) and needed > settings.target_ess / np.clip(
-        3 * weights.efficiency, 0.25, 0.8
-    ):
+    # Draws that a heavy point has held for long are cheaper to replace than to outnumber, unless replacing
+    # the last lot changed nothing.
+    held = needed > settings.target_ess / np.clip(3 * weights.efficiency, 0.25, 0.8)
+    futile = weights.efficiency > 0.1 and 0.7 * inner.given_up < weights.efficiency < 1.1 * inner.given_up
+    if (poor or _suspect(inner)) and held and not futile:
         return Action.RESTART
     return Action.RELEARN if poor else Action.COLLECT
 

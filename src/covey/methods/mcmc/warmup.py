@@ -50,8 +50,10 @@ class Adaptation:
     blocks: int = 0
     searched_for: int = 0  # the arrivals that the last search wanted
     search_until: int = 0  # the search's runs, which each find raises
+    found_late: bool = True  # the last find was not by the first climbs
     revisited: int = 0  # runs charged to rounds that found mass which the proposal lacked
     overlooked: float = 0.0  # its share, in the last round
+    given_up: float = 0.0  # the efficiency of the last proposal whose draws were
 
 
 def true_target(explorer: Explorer) -> Target:
@@ -112,7 +114,9 @@ class WarmUp:
         many = search.arrivals(state.assessment.floor) >= self._arrivals - state.inherited // 2
         settled = many and state.assessment.speculative < tuning.SPECULATIVE and not state.discount
         done = settled or search.runs > self._search_budget
-        return done and state.scanned and search.runs >= self.inner.search_until
+        # What the first climbs found is no sign of rarer modes, if each has since been found many times.
+        routine = settled and state.repeats >= tuning.REPEATS and not self.inner.found_late
+        return done and state.scanned and (routine or search.runs >= self.inner.search_until)
 
     def _next(self) -> str:
         """Waves go on while they are likely to save more runs than they cost."""
@@ -165,15 +169,15 @@ class WarmUp:
         starts = self.starts[: 0 if self.inner.climbed else None]
         climbs.append(witness.elsewhere(explorer, max(self._climbs_due(), len(starts) + 6, 8), starts))
         self._climbed(None if self.inner.climbed else climbs[-1])
-        self.inner = replace(self.inner, searched_for=self._arrivals)
+        late, self.inner = bool(self.inner.searched_for), replace(self.inner, searched_for=self._arrivals)
         find = witness.learn_from(explorer, climbs)
-        return self._next() if find < witness.FIND else self._found(find)
+        return self._next() if find < witness.FIND else self._found(find, late)
 
-    def _found(self, share: float) -> str:
+    def _found(self, share: float, late: bool = True) -> str:
         """The greater a find, the longer the search must then go without one."""
         runs = self.explorer.state.search.runs
         until = 1 + runs + int(min(10 * share, 0.6) * min(runs, self._search_budget))
-        self.inner = replace(self.inner, fresh=True, search_until=until)
+        self.inner = replace(self.inner, fresh=True, search_until=until, found_late=late)
         return WAVES
 
     @property
