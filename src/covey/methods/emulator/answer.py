@@ -7,7 +7,6 @@ import numpy as np
 from covey.methods.emulator.exploration import Exploration
 from covey.methods.emulator.explorer import MOST_SWEEPS, Explorer
 from covey.methods.emulator.failures import cut_off
-from covey.methods.emulator.witness import FIND
 from covey.methods.population.sampling import leaning
 from covey.methods.population.tempering import UNMIXED, Population, advance, equilibrate, joined, log_evidence
 from covey.methods.population.weights import log_mean, normalised, resample
@@ -36,10 +35,10 @@ def settled(state: Exploration, scanned: bool = True) -> bool:
     return tested and sure(state) and (state.scanned or not scanned)
 
 
-def _doubts(explorer: Explorer, population: Population, overlooked: float) -> tuple[str, ...]:
+def _doubts(explorer: Explorer, population: Population, untested: bool) -> tuple[str, ...]:
     state, runnable, own = explorer.state, explorer.problem.runnable, explorer.state.assessment
     if settled(state) or (sure(state) and not runnable):
-        if overlooked > FIND:
+        if untested:
             return (f"Too few runs were left for its last tests. {MORE_RUNS}.",)
         mixing = "Its particles did not mix, so separate modes may have the wrong weights. Narrow the priors."
         return (mixing,) * (population.correlation > UNMIXED)
@@ -72,7 +71,12 @@ def _waves(state: Exploration) -> dict[str, Labelled]:
     }
 
 
-def answer(explorer: Explorer, population: Population | None, overlooked: float = 0.0) -> MethodState:
+def answer(
+    explorer: Explorer,
+    population: Population | None,
+    proposal_evidence: tuple[float, float] | None = None,
+    untested: bool = False,
+) -> MethodState:
     """One that has not settled gives its whole proposal, tempered by the share that is unexplored."""
     state, problem, emulated = explorer.state, explorer.problem, explorer.emulated
     own, rng = state.assessment, explorer.rng
@@ -81,10 +85,10 @@ def answer(explorer: Explorer, population: Population | None, overlooked: float 
             state.hopeless or 'There are too few runs for an answer. Raise "max_evaluations" and run again.'
         )
         return MethodState("done", 1.0, True, doubts=(doubt,), rounds=state.rounds)
-    target, doubts = emulated.target(), _doubts(explorer, population, overlooked)
-    evidence, error = (
-        log_evidence(target, population, rng) if problem.parameters.proper.all() else (np.nan, np.nan)
-    )
+    target, doubts = emulated.target(), _doubts(explorer, population, untested)
+    evidence, error = np.nan, np.nan
+    if problem.parameters.proper.all():
+        evidence, error = proposal_evidence or log_evidence(target, population, rng)
     own_particles = emulated(population.particles.points)
     evidence += log_mean(own_particles.expected - own_particles.proposal)
     if doubts and problem.runnable and not problem.parameters.endless.any():

@@ -15,6 +15,26 @@ from covey.problem.arrays import Matrix, Vector
 PRIOR_STARTS, ROUNDS = 48, 12
 
 
+def _climbed(
+    emulated: EmulatedLikelihood, starts: Matrix, bar: float, rounds: int, aim: Aim
+) -> list[StudentMixture]:
+    """A mixture over the ends of climbs on the emulator, if any holds mass."""
+    problem = emulated.problem
+    optima = climb(
+        problem,
+        lambda there, _: emulated.outputs(there),
+        starts,
+        lambda: True,
+        bar,
+        emulated,
+        1e-3,
+        rounds,
+        aim,
+    )
+    found = noted(Search(), problem.parameters, optima, 0).mixture(problem.parameters)
+    return [found] if found else []
+
+
 def emulated_optima(
     emulated: EmulatedLikelihood,
     state: Exploration,
@@ -34,41 +54,15 @@ def emulated_optima(
     if thorough:
         starts = np.vstack([starts, prior_design(problem.parameters, rng, PRIOR_STARTS)])
     starts = starts[: at_once(problem) // 8]
-    if len(starts) < 2:
-        return []
-    optima = climb(
-        problem,
-        lambda there, _: emulated.outputs(there),
-        starts,
-        lambda: True,
-        state.assessment.bar,
-        emulated,
-        1e-3,
-        ROUNDS,
-    )
-    found = noted(Search(), problem.parameters, optima, 0).mixture(problem.parameters)
-    return [found] if found else []
+    return _climbed(emulated, starts, state.assessment.bar, ROUNDS, Aim.POSTERIOR) if len(starts) > 1 else []
 
 
 def summits(emulated: EmulatedLikelihood, search: Search) -> list[StudentMixture]:
     """The emulator's maxima above the search's optima. With many parameters, those lie far from any."""
-    problem = emulated.problem
     if search.points is None or not len(search.points):
         return []
-    starts = search.points[: max(1, at_once(problem) // 4)]
-    optima = climb(
-        problem,
-        lambda there, _: emulated.outputs(there),
-        starts,
-        lambda: True,
-        -np.inf,
-        emulated,
-        1e-3,
-        2 * ROUNDS,
-        Aim.SUMMIT,
-    )
-    found = noted(Search(), problem.parameters, optima, 0).mixture(problem.parameters)
-    return [found] if found else []
+    starts = search.points[: max(1, at_once(emulated.problem) // 4)]
+    return _climbed(emulated, starts, -np.inf, 2 * ROUNDS, Aim.SUMMIT)
 
 
 def unsure_particles(emulated: EmulatedLikelihood, noise: BestNoise, rng: np.random.Generator) -> Particles:

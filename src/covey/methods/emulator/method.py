@@ -11,7 +11,7 @@ from covey.methods.emulator import witness
 from covey.methods.emulator.answer import PARTICLES, UNEXPLORED, answer, settled, sure
 from covey.methods.emulator.exploration import Exploration, begin
 from covey.methods.emulator.explorer import Explorer
-from covey.methods.emulator.overlooked import borne_out, overlooked
+from covey.methods.emulator.overlooked import invented, overlooked
 from covey.methods.emulator.waves import set_out, wave, wave_size
 from covey.methods.population.tempering import log_evidence
 from covey.methods.protocol import Context, Method, MethodState
@@ -69,15 +69,16 @@ def advance(explorer: Explorer, batch: int, budget: float) -> MethodState | None
     if going() and not settled(explorer.state):
         return None
     population = explorer.settle(PARTICLES) if explorer.state.sample and not explorer.state.hopeless else None
-    lacked = 0.0
-    if population and explorer.emulated and settled(explorer.state):
-        before = explorer.emulated
-        evidence = log_evidence(before.target(), population, explorer.rng)[0]
-        points = population.particles.points
-        lacked = overlooked(explorer, points, evidence) if borne_out(explorer, points, UNEXPLORED) else 1.0
-        if explorer.emulated is not before:
-            return None
-    return answer(explorer, population, lacked) if settled(explorer.state) or not going() else None
+    if not (population and explorer.emulated and settled(explorer.state)):
+        return None if going() and not settled(explorer.state) else answer(explorer, population)
+    points, evidence = (
+        population.particles.points,
+        log_evidence(explorer.emulated.target(), population, explorer.rng),
+    )
+    found = invented(explorer, points, UNEXPLORED)
+    if not (found.learnt or found.cut_short):
+        found = overlooked(explorer, points, evidence[0])
+    return None if found.learnt else answer(explorer, population, evidence, found.cut_short)
 
 
 def _step(context: Context, state: MethodState | None) -> MethodState:

@@ -18,14 +18,14 @@ from covey.methods.emulator.noise import coordinate_search
 from covey.methods.population.scales import WALL, MarginalScale
 from covey.methods.population.weights import possible
 from covey.problem.arrays import Array, Indices, Mask, Matrix, Vector
-from covey.problem.likelihoods.restricted import shortened
+from covey.problem.likelihoods.restricted import LONG, shortened
 from covey.problem.posterior import Problem
 
 WHOLE_STEPS = 3  # which cut across a curved valley that shorter ones would creep along
 MOST_ROUNDS = 60
 JACOBIAN_VALUES = 12_000_000  # held at once, which limits the climbs that go together
 STRAGGLERS, PROMISING = 0.125, 15.0  # so few climbs hold up a round only if this close to the posterior
-LONG, IN_CACHE = 2000, 200_000  # residuals, which are worth shortening; and values
+IN_CACHE = 200_000  # values
 FEWEST_REHEARSED = 16  # climbs, whose starts are a fair test of the emulator
 FINE = 0.02  # a step after which differences are as good as derivatives
 MOST_SHARPENED = 10  # inputs, up to which a climb's end is worth one more Jacobian

@@ -4,6 +4,7 @@ The edge of one of the emulator's cells may cut through a mode, and doubt may cl
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -15,10 +16,11 @@ from covey.methods.emulator.likelihood import EmulatedLikelihood
 from covey.methods.emulator.lines import MOST_INPUTS
 from covey.methods.emulator.multistart import Aim
 from covey.methods.emulator.search import log_masses
+from covey.methods.emulator.waves import far_apart
 from covey.methods.emulator.witness import FIND, search
 from covey.methods.population.mixture import equal_mixture, fit_mixture
 from covey.methods.population.scales import MarginalScale
-from covey.methods.population.weights import normalised, resample
+from covey.methods.population.weights import normalised
 from covey.problem.arrays import Matrix
 from covey.problem.seams import Runs
 
@@ -28,6 +30,14 @@ DEPTHS, PUSHES = np.array([[0, 0.001, 0.003, 0.015, 0.015, 0.003], [0.5, 1.2, 0.
 SHORT, WIDE, FURTHEST = 0.2, 0.3, 2.8  # likewise: a push, the sd of a plateau, and the prior's own edge
 MOST_PUSHED, ANSWER_RUNS = 32, 16
 DRAWS, MOST_RUNS = 3000, 40  # of the importance sampler; and in one round, for each input
+
+
+class Finding(NamedTuple):
+    """What a last test showed."""
+
+    share: float = 0.0  # of the mass, that is lacked or invented
+    learnt: bool = False  # the emulator has, so there are new particles to test
+    cut_short: bool = False  # by the limit on runs
 
 
 def _learn(explorer: Explorer, points: Matrix, outputs: Matrix) -> None:
@@ -58,19 +68,19 @@ def _past_the_edges(explorer: Explorer, emulated: EmulatedLikelihood, points: Ma
     return explorer.rng.permutation(points[unsure])[:MOST_PUSHED]
 
 
-def overlooked(explorer: Explorer, particles: Matrix, log_evidence: float) -> float:
+def overlooked(explorer: Explorer, particles: Matrix, log_evidence: float) -> Finding:
     """The share of the mass that the proposal lacks, given its particles and its own evidence.
 
     It is found by importance sampling, from Laplace's approximation at each optimum and from a mixture that
     smooths the particles. Only the draws that the emulator cannot vouch for are run. If they are
-    `WORTH_LEARNING`, it learns them and has new particles. If the limit on runs cuts it short, it gives 1.
+    `WORTH_LEARNING`, it learns them.
     """
     emulated, parameters, rng = explorer.emulated, explorer.problem.parameters, explorer.rng
     if emulated is None or not explorer.problem.runnable:
-        return 0.0
+        return Finding()
     found, scale = explorer.state.search, MarginalScale(parameters)
     if len(pushed := _past_the_edges(explorer, emulated, particles)) > explorer.remaining:
-        return 1.0
+        return Finding(cut_short=True)
     fitting = pushed[explorer.log_likelihood(pushed, learn=False) > explorer.state.assessment.floor]
     climbs = [search(explorer, fitting, learn=False, aim=Aim.NARROW)] if len(fitting) else []
     parts = [(ends.points, ends.log_likelihood, ends.roots, log_masses(parameters, ends)) for ends in climbs]
@@ -92,33 +102,33 @@ def overlooked(explorer: Explorer, particles: Matrix, log_evidence: float) -> fl
     volumes = (log_prior - guide.log_density(z))[rows] - log_evidence - np.log(DRAWS)
     suspected = np.exp(implied[rows] + volumes)
     if suspected.sum() < WORTH_LEARNING:
-        return 0.0
+        return Finding()
     most = min(MOST_RUNS * explorer.inputs, max(16, OUTPUTS_AT_ONCE // explorer.problem.observations))
     count = float(np.clip(2 * suspected.sum() / WORTH_LEARNING, 4, most))
     chances = np.minimum(count * normalised(np.log(suspected) / 2), 1)
     run = rng.random(len(rows)) < chances
     if run.sum() > explorer.remaining:
-        return 1.0
+        return Finding(cut_short=True)
     points, outputs = points[rows[run]], explorer.run(points[rows[run]], learn=False)
     real = explorer.problem.log_likelihood(points, outputs)
     logs = (real + volumes[run] - np.log(chances[run]))[real > now.proposal[rows[run]] + UNDERWEIGHT]
     share = float(normalised(np.append(0.0, logs))[1:].sum())
     if share > WORTH_LEARNING:
         _learn(explorer, points, outputs)
-    return share
+    return Finding(share, share > WORTH_LEARNING)
 
 
-def borne_out(explorer: Explorer, points: Matrix, least: float) -> bool:
+def invented(explorer: Explorer, points: Matrix, least: float) -> Finding:
     """Test the particles of an answer that lie furthest from any run that fits: a cell may invent a mode.
 
-    If `least` of the particles lie nearest to runs that fell short, it learns them and has new particles.
+    If `least` of the particles lie nearest to runs that fell short, it learns them.
     """
     state, problem, emulated = explorer.state, explorer.problem, explorer.emulated
     assert emulated and state.emulator
     if len(state.emulator.experts) == 1 or not problem.runnable:
-        return True
+        return Finding()
     if explorer.remaining < ANSWER_RUNS:
-        return False
+        return Finding(cut_short=True)
     runs = np.where(problem.modelled, state.training.points, state.emulator.whitening.point)
     fitting = (
         state.training.likelihood(problem)(runs, state.training.coefficients) > state.assessment.floor - 10
@@ -127,16 +137,12 @@ def borne_out(explorer: Explorer, points: Matrix, least: float) -> bool:
     unit = inputs.std(axis=0) + 1e-9
     known = inputs_of(problem, runs[fitting & state.training.ok]) / unit
     gaps = scipy.spatial.distance.cdist(inputs / unit, known, "sqeuclidean").min(axis=1, initial=1e6) + 1e-12
-    chosen, nearest = list[int](), np.full(len(points), -1)
-    for number in range(ANSWER_RUNS):
-        chosen.append(int(resample(explorer.rng, gaps, 1)[0]))
-        new = (((inputs - inputs[chosen[-1]]) / unit) ** 2).sum(axis=1) + 1e-12
-        nearest, gaps = np.where(new < gaps, number, nearest), np.minimum(gaps, new)
+    chosen, nearest = far_apart(inputs / unit, np.ones(len(points)), gaps, ANSWER_RUNS, explorer.rng)
     outputs, now = explorer.run(points[chosen], learn=False), emulated(points[chosen])
     real = problem.log_likelihood(points[chosen], outputs)
     scatter = scatter_of(problem, state.training, state.emulator.whitening) * problem.observations
     short = np.isfinite(real) & (real < now.expected - 2 - 5 * np.sqrt(scatter))
-    if np.isin(nearest, np.flatnonzero(short)).mean() < least:
-        return True
-    _learn(explorer, points[chosen], outputs)
-    return False
+    share = float(np.isin(nearest, np.flatnonzero(short)).mean())
+    if share >= least:
+        _learn(explorer, points[chosen], outputs)
+    return Finding(share, share >= least)

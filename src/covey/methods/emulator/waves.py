@@ -17,7 +17,7 @@ from covey.methods.emulator.multistart import Aim, Optima
 from covey.methods.emulator.search import prior_design
 from covey.methods.emulator.witness import search
 from covey.methods.population.weights import effective_count, possible, resample
-from covey.problem.arrays import Matrix, Vector
+from covey.problem.arrays import Indices, Matrix, Vector
 
 MOST_WITHOUT_CLIMBS = 10  # inputs; with more, runs over the prior do not come near the data
 
@@ -46,20 +46,28 @@ def set_out(explorer: Explorer, starts: Matrix, count: int) -> Optima | None:
     return optima
 
 
-def _chosen(
-    emulated: EmulatedLikelihood, points: Matrix, random: int, needed: int, rng: np.random.Generator
-) -> Matrix:
-    """Some at random; then more, by the uncertainty and the distance from those chosen (as in k-means++)."""
+def far_apart(
+    inputs: Matrix, need: Vector, gaps: Vector, count: int, rng: np.random.Generator
+) -> tuple[list[int], Indices]:
+    """Rows drawn by their need, and by their squared distance from what is known or drawn (as in k-means++).
+
+    Also gives each row's nearest among them, or -1 where its first gap is smaller.
+    """
+    chosen, nearest = list[int](), np.full(len(inputs), -1)
+    while len(chosen) < count and gaps.any():
+        chosen.append(int(resample(rng, need * gaps, 1)[0]))
+        new = ((inputs - inputs[chosen[-1]]) ** 2).sum(axis=1)
+        nearest, gaps = np.where(new < gaps, len(chosen) - 1, nearest), np.minimum(gaps, new)
+    return chosen, nearest
+
+
+def _needed(emulated: EmulatedLikelihood, points: Matrix, count: int, rng: np.random.Generator) -> Matrix:
+    """Those where runs would settle most."""
     points = rng.permutation(np.unique(points, axis=0))
     prediction, inputs = emulated(points), inputs_of(emulated.problem, points)
     firm = inputs if prediction.speculative.mean() > 0.8 else inputs[~prediction.speculative]
-    inputs = inputs / (firm.std(axis=0) + 1e-9)
-    need = prediction.need
-    chosen, gaps = list[int](), np.full(len(points), 4.0 * inputs.shape[1])
-    while len(chosen) < min(random + needed, len(points)) and (gaps.any() or len(chosen) < random):
-        chosen.append(len(chosen) if len(chosen) < random else int(resample(rng, need * gaps, 1)[0]))
-        gaps = np.minimum(gaps, ((inputs - inputs[chosen[-1]]) ** 2).sum(axis=1))
-    return points[chosen]
+    gaps = np.full(len(points), 4.0 * inputs.shape[1])
+    return points[far_apart(inputs / (firm.std(axis=0) + 1e-9), prediction.need, gaps, count, rng)[0]]
 
 
 def _tested(real: Vector, prediction: Emulation, random: int, bar: float, scatter: float, runs: int) -> Wave:
@@ -88,16 +96,14 @@ def wave(explorer: Explorer, count: int) -> None:
         return
     random = max(1, min(count // 4, 3 + count // 12))
     around, candidates = random if len(state.sample.fringe) else 0, state.sample.particles.points
-    points = _chosen(emulated, candidates, random, 0, explorer.rng)
+    points = explorer.rng.permutation(np.unique(candidates, axis=0))[:random]
     # Once little is unsure, few of the proposal's particles lie there.
     if count > 20 and state.assessment.unexplored < 0.7 and explorer.inputs < FEWEST_FOR_GRADIENTS:
         candidates = np.vstack([candidates, unsure_particles(emulated, explorer.noise, explorer.rng).points])
     random = len(points)
-    points = np.vstack([points, _chosen(emulated, candidates, 0, count - random - around, explorer.rng)])[
-        :count
-    ]
+    points = np.vstack([points, _needed(emulated, candidates, count - random - around, explorer.rng)])[:count]
     if around := min(around, count - len(points)):
-        points = np.vstack([points, _chosen(emulated, state.sample.fringe, 0, around, explorer.rng)])
+        points = np.vstack([points, _needed(emulated, state.sample.fringe, around, explorer.rng)])
     scatter = (
         scatter_of(explorer.problem, state.training, state.emulator.whitening) * explorer.problem.observations
     )

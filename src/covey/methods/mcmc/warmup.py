@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from covey.methods.emulator import waves, witness
 from covey.methods.emulator.experts import scatter_of
 from covey.methods.emulator.exploration import Exploration, lacked
@@ -106,7 +108,9 @@ class WarmUp:
 
     @property
     def _search_budget(self) -> float:
-        return float(tuning.SEARCH_RUNS * (self.explorer.inputs + 1) ** 0.5)
+        """Up to twice the usual, where climbs are so dear that it would buy too few."""
+        search, usual = self.explorer.state.search, tuning.SEARCH_RUNS * (self.explorer.inputs + 1) ** 0.5
+        return float(np.clip(2 * self._arrivals * search.runs / max(search.starts, 1), usual, 2 * usual))
 
     def _searched_enough(self) -> bool:
         """If many climbs reach the posterior and all end in what is known, little else can be reached."""
@@ -206,18 +210,15 @@ class WarmUp:
         evidence = log_evidence(emulated.target(), population, self.explorer.rng)
         if self.inner.revisited < tuning.REVISITING:
             before = self.explorer.remaining
-            share = overlooked(self.explorer, population.particles.points, evidence[0])
-            self.inner = replace(self.inner, overlooked=share)
-            if self.explorer.emulated is not emulated:
-                runs = int(max(before - self.explorer.remaining, tuning.REVISITING / 10))
-                self.inner = replace(
-                    self.inner,
-                    fresh=self.inner.fresh or share > witness.FIND,
-                    revisited=self.inner.revisited + runs,
-                )
-                return TUNE_IN
-            if share > witness.FIND:
+            found = overlooked(self.explorer, population.particles.points, evidence[0])
+            if found.cut_short:
                 raise SpentError
+            self.inner = replace(self.inner, overlooked=found.share)
+            if found.learnt:
+                runs = int(max(before - self.explorer.remaining, tuning.REVISITING / 10))
+                fresh = self.inner.fresh or found.share > witness.FIND
+                self.inner = replace(self.inner, fresh=fresh, revisited=self.inner.revisited + runs)
+                return TUNE_IN
         # A run is dearer than many moves, so a particle is to forget more of its past between two runs.
         thorough = 1 + (self.explorer.problem.parameters.size <= MANY)
         return self._frozen(replace(population, sweeps=thorough * population.sweeps), evidence)

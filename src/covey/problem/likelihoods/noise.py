@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special as sp
 
 from covey.problem.arrays import Array, Matrix, Vector, record
-from covey.problem.likelihoods.restricted import Restricted, SumOfSquares
+from covey.problem.likelihoods.restricted import Restricted, SumOfSquares, shortened
 from covey.problem.likelihoods.term import Term
 from covey.problem.priors import LOG_ROOT_TWO_PI, student_log_density
 
@@ -167,7 +167,7 @@ class Noise(Term):
     def restricted(self, centre: Vector, basis: Matrix) -> Restricted:
         if not self.normal or self.shifts:
             return super().restricted(centre, basis)
-        factor = np.linalg.qr(self.whiten(np.vstack([basis, centre - self.target])).T, mode="r").T
+        factor = shortened(self.whiten(np.vstack([basis, centre - self.target])))
         return SumOfSquares(self.log_likelihood_of_squares, self.level, factor)
 
     def pointwise(self, points: Array, outputs: Array) -> Array:

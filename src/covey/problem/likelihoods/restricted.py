@@ -12,14 +12,18 @@ import numpy as np
 from covey.problem.arrays import Array, Matrix, Vector
 
 VALUES_AT_ONCE = 1 << 19
+LONG = 5000  # values in a row
 Function = Callable[[Matrix, Array], Array]  # of points, and of something at each
 
 
 def shortened(rows: Array) -> Array:
-    """Square matrices whose rows have the same inner products as these long ones. NaN counts as zero.
+    """Matrices, at most square, whose rows have the same inner products as these.
 
-    They are roots of the Gram matrices, which is many times quicker than QR, and holds half of the digits.
+    For long rows they are roots of the Gram matrices. That is many times quicker than QR, and keeps half of
+    the digits. NaN then counts as zero.
     """
+    if rows.shape[-1] <= LONG:
+        return np.asarray(np.linalg.qr(rows.swapaxes(-1, -2), mode="r").swapaxes(-1, -2))
     gram = rows @ rows.swapaxes(-1, -2)
     if not np.isfinite(gram).all():
         return shortened(np.nan_to_num(rows, posinf=0, neginf=0).clip(-1e100, 1e100))
@@ -65,7 +69,7 @@ class SumOfSquares:
 
     of_squares: Function  # the log likelihood, from the misfit's sum of squares
     level: Callable[[Matrix], Matrix]
-    factor: Matrix  # triangular, of the whitened basis and then of the centre's misfit
+    factor: Matrix  # the shortened rows of the whitened basis and then of the centre's misfit
 
     def _misfit(self, coefficients: Matrix) -> Matrix:
         return np.asarray(coefficients @ self.factor[:-1] + self.factor[-1])
