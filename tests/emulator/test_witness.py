@@ -14,7 +14,7 @@ from covey.methods.emulator.exploration import begin
 from covey.methods.emulator.explorer import Explorer
 from covey.methods.emulator.likelihood import Emulation
 from covey.methods.emulator.multistart import Aim, Optima
-from covey.methods.emulator.overlooked import borne_out, overlooked
+from covey.methods.emulator.overlooked import invented, overlooked
 from covey.methods.emulator.search import Search, noted, prior_design
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -82,8 +82,8 @@ def test_the_mass_beyond_a_cliff_is_measured(lacked):
 
     def task(explorer):
         vars(explorer)["emulated"], before = Cliff(explorer.emulated, edge), explorer.remaining
-        share = overlooked(explorer, points[points[:, 0] < edge], state.log_evidence + np.log1p(-lacked))
-        return share, before - explorer.remaining
+        found = overlooked(explorer, points[points[:, 0] < edge], state.log_evidence + np.log1p(-lacked))
+        return found.share, before - explorer.remaining
 
     share, runs = exploring(job, task, replace(state.inner, search=Search()))
     assert share == pytest.approx(lacked, rel=0.5) and (runs > 0) == (lacked > 0)
@@ -99,21 +99,22 @@ def test_a_proposal_is_not_passed_for_want_of_runs_to_test_it():
         explorer.limit(0)
         return overlooked(explorer, points[points[:, 0] < 1], state.log_evidence)
 
-    assert exploring(job, task, state.inner) == 1
+    assert exploring(job, task, state.inner).cut_short
 
 
-@pytest.mark.parametrize("invented", [0.0, 0.1])
-def test_a_mode_that_a_cell_invents_is_caught(invented):
+@pytest.mark.parametrize("share", [0.0, 0.1])
+def test_a_mode_that_a_cell_invents_is_caught(share):
     job = job_of({"p": normal(0.0, 10.0, size=2)}, lambda p, x: p["p"], {"y": [0.0, 0.0]}, {"sd": 1}, False)
     state, _ = support.emulate(job)
     points, emulator = state.draws.reshape(-1, 2).copy(), state.inner.emulator
-    points[: int(invented * len(points)), 0] += 15
+    points[: int(share * len(points)), 0] += 15
 
     def task(explorer):
         honest = explorer.emulated
         vars(explorer)["emulated"] = lambda there: honest(there - [15, 0] * (there[:, :1] > 8))
         explorer.state = replace(explorer.state, emulator=replace(emulator, experts=emulator.experts * 2))
         explorer.refit = lambda thorough: None
-        return borne_out(explorer, points, 0.015)
+        return invented(explorer, points, 0.015)
 
-    assert exploring(job, task, state.inner) == (not invented)
+    found = exploring(job, task, state.inner)
+    assert found.learnt == (share > 0) and found.share == pytest.approx(share, abs=0.01)

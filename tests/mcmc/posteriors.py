@@ -22,7 +22,8 @@ def normal(mean, sd, **more):
 
 
 def job_of(parameters, model, data, noise, vectorized=True, nan="failure", **mcmc):
-    """`noise` is for the column y, or is given by column."""
+    """`noise` is for the column y, or is given by column. A vectorized job has `transport` by default."""
+    mcmc = {"sampler": "transport" if vectorized else "auto"} | mcmc
     observe = noise if "y" in noise else {"y": noise}
     experiment = {"data": data, "model": model, "vectorized": vectorized, "observe": observe, "nan": nan}
     return covey.Job(parameters=parameters, experiments={"main": experiment}, mcmc=mcmc)

@@ -8,9 +8,11 @@ import support
 from mcmc import large, posteriors
 from mcmc.answers import faults
 from mcmc.posteriors import FLAT, job_of, line, normal
+from scipy import special
 from support import sample
 
-from covey.methods.mcmc import sampler, tuning
+from covey.methods.emulator.likelihood import EmulatedLikelihood
+from covey.methods.mcmc import sampler, tuning, verdict
 from covey.methods.mcmc.history import History
 from covey.methods.mcmc.state import Sampling
 from covey.store.codec import decode, encode
@@ -180,6 +182,45 @@ def test_auto_gives_up_an_emulator_that_does_not_pay(monkeypatch):
     state, draws = finish(begun(job), between=lambda state: decode(encode(state)))
     assert state.sampler == "transport" and "auto picked transport" in state.notes[0] and not state.doubts
     assert not faults(draws, job.parameters.labels, answer)
+
+
+@pytest.mark.parametrize(
+    ("vectorized", "target", "kind"),
+    [(True, 1000, "surrogate"), (True, 5000, "transport"), (False, 5000, "surrogate")],
+)
+def test_auto_spends_many_runs_only_on_a_vectorized_model_with_a_high_target(vectorized, target, kind):
+    run = sample(posteriors.build("far_scales", vectorized, sampler="auto", target_ess=target)[0])
+    assert run.state.sampler == kind and (run.evaluations < 3 * target) == (kind == "surrogate")
+
+
+@pytest.mark.parametrize(("module", "limit", "value"), [(tuning, "EMULATED_RUNS", 50), (verdict, "FIND", -1)])
+def test_a_vectorized_model_falls_back_from_a_dear_or_doubtful_emulator(module, limit, value, monkeypatch):
+    monkeypatch.setattr(module, limit, value)
+    job, answer = posteriors.build("far_scales", True, sampler="auto", target_ess=2000)
+    run = sample(job)
+    assert run.state.sampler == "transport" and not run.state.doubts
+    assert not faults(run.draws, job.parameters.labels, answer)
+
+
+def test_an_emulator_that_cannot_improve_is_not_restarted_for_ever(monkeypatch):
+    """Every weight is off by a lognormal factor, which no lesson removes."""
+    usual = EmulatedLikelihood._logs
+
+    def blurred(self, points, inputs):
+        scores = special.ndtri((np.sin(inputs.sum(axis=1) * 1e4) * 1e5 % 1).clip(1e-4, 1 - 1e-4))
+        return usual(self, points, inputs) + np.array([[0.8], [0.8], [0.8], [0]]) * scores
+
+    sampling = begun(posteriors.build("far_scales", False, target_ess=400, max_evaluations=12_000)[0])
+    monkeypatch.setattr(EmulatedLikelihood, "_logs", blurred)
+    monkeypatch.setattr(tuning, "HEAVY", 2.0)
+    monkeypatch.setattr(verdict, "_ess", lambda *arguments, usual=verdict._ess: usual(*arguments) / 3)
+    state, _ = finish(sampling)
+    assert not state.doubts and 0 < sampling.history.samples.discards < 5
+
+
+def test_climbs_take_few_rounds_where_the_emulator_foretells_their_starts():
+    rounds = [sample(support.case("trinity", vectorized=False), seed).state.rounds for seed in (1, 2, 3)]
+    assert np.median(rounds) <= 11
 
 
 @pytest.mark.parametrize("chains", [1, 3, 40])

@@ -25,6 +25,15 @@ def test_hard_cases(name, vectorized):
     for seed in range(1, 11):
         outcome = trials.on_case(name, "mcmc", seed, vectorized)
         assert not outcome.doubts and not outcome.faults, seed
+        assert outcome.runs <= (15_000 if name == "darcy16" else 10_000), seed
+
+
+@pytest.mark.parametrize("name", ["michaelis", "michaelis_mild", "hill", "plastic_plateau", "transfection"])
+def test_hard_cases_by_transport(name):
+    support.cases()
+    for seed in range(1, 4):
+        outcome = trials.on_case(name, "mcmc", seed, True, sampler="transport")
+        assert not outcome.doubts and not outcome.faults, seed
 
 
 @pytest.mark.parametrize("name", [*trials.HARD, "two_modes_faint"])

@@ -1,4 +1,4 @@
-"""Default settings on every posterior with a known answer, vectorized and not."""
+"""Both samplers, on every posterior with a known answer."""
 
 import pytest
 import support
@@ -11,7 +11,7 @@ CASES = [
     "kilpisjarvi", "lotka_volterra", "quadratic20", "trinity", "trinity_paper", "trinity_printed",
     "two_modes", "two_modes_faint",
 ]  # fmt: skip
-BOTH = pytest.mark.parametrize("vectorized", [False, True], ids=["plain", "vectorized"])
+BOTH = pytest.mark.parametrize("vectorized", [False, True], ids=["surrogate", "transport"])
 
 
 def check(job, answer, seeds):
@@ -27,7 +27,9 @@ def check(job, answer, seeds):
 @BOTH
 @pytest.mark.parametrize("name", CASES)
 def test_reference_cases(name, vectorized):
-    job = support.case(name, {"mcmc.target_ess": 2000}, vectorized)
+    job = support.case(
+        name, {"mcmc.target_ess": 2000, "mcmc.sampler": "transport" if vectorized else "auto"}, vectorized
+    )
     check(job, support.reference(name)["parameters"], range(1, 11))
 
 
