@@ -125,8 +125,9 @@ def _after_block(sampling: Sampling, state: State) -> Action:
         and weights.count >= inner.proposal.made / 8
     )
     # Draws that a heavy point has held for long are cheaper to replace than to outnumber, unless replacing
-    # the last lot changed nothing.
-    held = needed > settings.target_ess / np.clip(3 * weights.efficiency, 0.25, 0.8)
+    # the last lot changed nothing. Those worth half as much as the next will be still add to their ESS.
+    hoped, kept = np.clip(3 * weights.efficiency, 0.25, 0.8), sampling.history.count * settings.chains
+    held = needed > settings.target_ess / hoped and _ess(sampling, state) <= kept * hoped / 3
     futile = weights.efficiency > 0.1 and 0.7 * inner.given_up < weights.efficiency < 1.1 * inner.given_up
     if (poor or _suspect(inner)) and held and not futile:
         return Action.RESTART
