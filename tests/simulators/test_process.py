@@ -128,6 +128,16 @@ def test_a_program_dies_with_its_supervisor(tmp_path):
     supervisor.close()
 
 
+def test_a_program_dies_with_a_supervisor_that_is_killed_as_it_starts(tmp_path):
+    for number in range(15):
+        supervisor = Supervisor(str(tmp_path), "test")
+        script = f"echo $$ > {number}; kill -KILL $PPID; exec sleep 600"
+        supervisor.start(["sh", "-c", script], str(tmp_path), os.environ)
+        (program,) = pids(tmp_path / str(number))
+        wait_for(lambda program=program: not alive(program), 20)
+        supervisor.close()
+
+
 def test_a_run_that_is_always_killed_is_a_crash_and_is_kept(build, tmp_path):
     runs = build(shell("echo allocating; kill -KILL $$ # {{ a }}"))(points(1))
     assert runs.status.tolist() == [Status.CRASH]

@@ -52,6 +52,11 @@ class Reaper:
     def note(self, number: int, _: object) -> None:
         self.signalled |= number != signal.SIGCHLD
 
+    def tether(self) -> None:
+        """In the run's own process, so that the supervisor cannot be killed between its start and this."""
+        with suppress(OSError):
+            fcntl.fcntl(self.lifeline, fcntl.F_SETOWN, -os.getpid())
+
     def called(self, seconds: float = 1.0) -> bool:
         """Sleep until a signal or a word from Covey, and say whether it was the latter."""
         ready = wait([self.covey, self.alarm], seconds)
@@ -90,6 +95,7 @@ class Reaper:
                     stderr=stderr,
                     pass_fds=[self.lifeline, *self.handed],
                     start_new_session=True,
+                    preexec_fn=self.tether,  # safe, as there are no threads
                 )
         except OSError as error:
             self.covey.send(error)
@@ -98,8 +104,6 @@ class Reaper:
             while self.handed:
                 os.close(self.handed.pop())
         try:
-            with suppress(OSError):
-                fcntl.fcntl(self.lifeline, fcntl.F_SETOWN, -process.pid)
             while process.poll() is None and not self.called():
                 pass
         finally:
