@@ -56,6 +56,7 @@ class Exploration:
     waved: int = 0  # runs of the design and the waves; set back if the posterior turns out to be elsewhere
     climbed_to: float = -inf  # the best run's height when a climb last set out from it
     scanned: bool = False  # the lines through the best point have been
+    scanned_from: float = inf  # its height
     rounds: int = 0
     discount: float = 0.0  # of unsure regions, once climbs from them have found nothing
     repeats: float = 0.0  # how often climbs had found each mode again, when the emulator was fitted

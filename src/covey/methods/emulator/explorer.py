@@ -20,6 +20,7 @@ from covey.problem.posterior import Problem
 from covey.problem.seams import Evaluator, Runs
 
 OUTPUTS_AT_ONCE = 8_000_000
+RESCAN = 10.0  # a rise of the best run, after which the lines through the old one say little
 MOST_SWEEPS = 60  # in which particles must forget where they were
 
 
@@ -226,6 +227,9 @@ class Explorer:
                 ),
             )
             vars(self).pop("emulated", None)
+            assert self.state.emulator
+            if self.state.emulator.whitening.height > state.scanned_from + RESCAN:
+                self.state = replace(self.state, scanned=False)
             self._resample(count, thorough)
 
     def settle(self, count: int, earlier: Population | None = None) -> Population | None:

@@ -92,7 +92,8 @@ def scan(explorer: Explorer, point: Vector, learn: bool = True) -> list[Optima]:
             break
         # With narrow modes about, climbs that find nothing are no reason to discount doubt.
         explorer.state = replace(explorer.state, discount=0.0)
-    explorer.state = replace(explorer.state, scanned=explorer.remaining > 0)
+    height = explorer.state.emulator.whitening.height if explorer.state.emulator else np.inf
+    explorer.state = replace(explorer.state, scanned=explorer.remaining > 0, scanned_from=height)
     return found
 
 
