@@ -15,6 +15,10 @@ from covey.methods.population.scales import MarginalScale
 from covey.problem.arrays import Indices, Matrix, Vector
 
 FIND = 0.008  # the share of the mass which, if a proposal lacked it, is a find
+OFF_PLATEAUS, LOOSE = (
+    12,
+    0.5,
+)  # climbs; and the width of an input's central 68% that calls for them, in prior sds
 
 
 def _recentred(explorer: Explorer, optima: Optima) -> Optima:
@@ -97,11 +101,36 @@ def scan(explorer: Explorer, point: Vector, learn: bool = True) -> list[Optima]:
     return found
 
 
-def elsewhere(explorer: Explorer, count: int, starts: Matrix) -> Optima:
+def off_plateaus(explorer: Explorer) -> Matrix:
+    """Starts that keep what the data pin down, and draw the loose inputs from what they seem to rule out.
+
+    A rate that is too fast to matter may matter again, and fit better, when it and another are slow. Climbs
+    from the prior seldom get there, since they must find the other inputs first.
+    """
+    state, emulated, problem = explorer.state, explorer.emulated, explorer.problem
+    none = np.zeros((0, problem.parameters.size))
+    if not (emulated and state.emulator and state.sample) or len(state.emulator.experts) == 1:
+        return none
+    points = state.sample.particles.points
+    firm = points[~emulated(points).speculative]
+    if len(firm) < len(points) / 2:
+        return none
+    low, high = np.quantile(problem.parameters.to_normal(firm), [0.16, 0.84], axis=0)
+    loose = problem.modelled & ~problem.parameters.endless & (high - low > LOOSE)
+    if not 0 < loose.sum() < explorer.inputs:
+        return none
+    fresh = prior_design(problem.parameters, explorer.rng, 10 * OFF_PLATEAUS)
+    starts = np.where(loose, fresh, firm[explorer.rng.integers(len(firm), size=len(fresh))])
+    starts = starts[np.isfinite(problem.parameters.log_prior(starts))]
+    return starts[emulated(starts).plain < state.assessment.floor - 5][:OFF_PLATEAUS]
+
+
+def elsewhere(explorer: Explorer, count: int, starts: Matrix, informed: Matrix | None = None) -> Optima:
     """`count` climbs: from these starts, from where doubt alone keeps mass, and from the prior.
 
     Where doubt has had to be discounted, the likelihood may be terraced. Those from the prior, up to half
     of the climbs, then go on to summits, where the others end on the first terrace.
+    `informed` starts climb too. They owe something to the posterior, so their arrivals are not counted.
     """
     state, emulated = explorer.state, explorer.emulated
     if emulated and state.sample:
@@ -109,9 +138,14 @@ def elsewhere(explorer: Explorer, count: int, starts: Matrix) -> Optima:
         points = np.unique(points[emulated(points).speculative], axis=0)
         starts = np.vstack([starts, explorer.rng.permutation(points)[: count // 2]])
     more = prior_design(explorer.problem.parameters, explorer.rng, max(count - len(starts), 1))
-    aims = np.full(len(starts) + len(more), Aim.POSTERIOR)
-    aims[len(starts) :][: count // 2 if state.discount else 0] = Aim.SUMMIT
-    return search(explorer, np.vstack([starts, more]), aim=aims)
+    every = np.vstack([starts, more, more[:0] if informed is None else informed])
+    aims = np.full(len(every), Aim.POSTERIOR)
+    aims[len(starts) : len(starts) + len(more)][: count // 2 if state.discount else 0] = Aim.SUMMIT
+    optima, counted = search(explorer, every, aim=aims), state.search.starts + len(starts) + len(more)
+    found = explorer.state.search
+    assert found.ends is not None
+    explorer.state = replace(explorer.state, search=replace(found, starts=counted, ends=found.ends[:counted]))
+    return optima
 
 
 def learn_from(explorer: Explorer, climbs: Sequence[Optima]) -> float:

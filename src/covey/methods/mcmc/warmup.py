@@ -53,6 +53,7 @@ class Adaptation:
     searched_for: int = 0  # the arrivals that the last search wanted
     search_until: int = 0  # the search's runs, which each find raises
     found_late: bool = True  # the last find was not by the first climbs
+    left_plateaus: float = -np.inf  # the best run's height when climbs last did
     revisited: int = 0  # runs charged to rounds that found mass which the proposal lacked
     overlooked: float = 0.0  # its share, in the last round
     given_up: float = 0.0  # the efficiency of the last proposal whose draws were
@@ -90,6 +91,7 @@ class WarmUp:
         state = self.explorer.state
         if self.inner.phase in (TUNE_IN, COLLECTION) and phase != COLLECTION and self._moved(before):
             self.explorer.state = replace(state, waved=min(state.waved, 200), scanned=False)
+            self.inner = replace(self.inner, revisited=0, overlooked=0.0)
             phase = self._found(1.0)
         return replace(self.inner, phase=phase, exploration=self.explorer.state)
 
@@ -124,7 +126,16 @@ class WarmUp:
         done = settled or search.runs > self._search_budget
         # What the first climbs found is no sign of rarer modes, if each has since been found many times.
         routine = settled and state.repeats >= tuning.REPEATS and not self.inner.found_late
-        return done and state.scanned and (routine or search.runs >= self.inner.search_until)
+        ended = done and state.scanned and (routine or search.runs >= self.inner.search_until)
+        return ended and not len(self._off_plateaus())
+
+    def _off_plateaus(self) -> Matrix:
+        """Starts, unless climbs have left this posterior's plateaus already."""
+        emulator = self.explorer.state.emulator
+        due = (
+            emulator and self.inner.searched_for and emulator.whitening.height > self.inner.left_plateaus + 5
+        )
+        return witness.off_plateaus(self.explorer) if due else self.starts[:0]
 
     def _next(self) -> str:
         """Waves go on while they are likely to save more runs than they cost."""
@@ -136,7 +147,7 @@ class WarmUp:
         if not self.inner.searched_for:
             return SEARCH if good or state.waved > tuning.FIRST_WAVES * (self.explorer.inputs + 2) else WAVES
         # A mode is not worth polishing for long while a better one may yet be found.
-        if max(state.search.runs, self._usual_budget / 2) < state.waved and not self._searched_enough():
+        if state.waved > self._usual_budget / 2 and not self._searched_enough():
             return SEARCH
         if not good and state.waved < max(self.settings.target_ess, 1000) * min(
             0.5 / max(efficiency, 1e-9), 3
@@ -171,6 +182,8 @@ class WarmUp:
     def _search(self) -> str:
         """The chains' own starts climb with the first batch."""
         explorer, state, climbs = self.explorer, self.explorer.state, list[Optima]()
+        if len(informed := self._off_plateaus()) and state.emulator:
+            self.inner = replace(self.inner, left_plateaus=state.emulator.whitening.height)
         if (
             state.emulator
             and not state.scanned
@@ -178,7 +191,9 @@ class WarmUp:
         ):
             climbs += witness.scan(explorer, state.emulator.whitening.point)
         starts = self.starts[: 0 if self.inner.climbed else None]
-        climbs.append(witness.elsewhere(explorer, max(self._climbs_due(), len(starts) + 6, 8), starts))
+        climbs.append(
+            witness.elsewhere(explorer, max(self._climbs_due(), len(starts) + 6, 8), starts, informed)
+        )
         self._climbed(None if self.inner.climbed else climbs[-1])
         late, self.inner = bool(self.inner.searched_for), replace(self.inner, searched_for=self._arrivals)
         find = witness.learn_from(explorer, climbs)
