@@ -109,14 +109,8 @@ class WarmUp:
         return tuning.arrivals(self.settings.target_ess)
 
     @property
-    def _usual_budget(self) -> float:
-        return float(tuning.SEARCH_RUNS * (self.explorer.inputs + 1) ** 0.5)
-
-    @property
     def _search_budget(self) -> float:
-        """Up to twice the usual, where climbs are so dear that it would buy too few."""
-        search, usual = self.explorer.state.search, self._usual_budget
-        return float(np.clip(3 * self._arrivals * search.runs / max(search.starts, 1), usual, 2 * usual))
+        return float(tuning.SEARCH_RUNS * (self.explorer.inputs + 1) ** 0.5)
 
     def _searched_enough(self) -> bool:
         """If many climbs reach the posterior and all end in what is known, little else can be reached."""
@@ -147,7 +141,7 @@ class WarmUp:
         if not self.inner.searched_for:
             return SEARCH if good or state.waved > tuning.FIRST_WAVES * (self.explorer.inputs + 2) else WAVES
         # A mode is not worth polishing for long while a better one may yet be found.
-        if state.waved > self._usual_budget / 2 and not self._searched_enough():
+        if state.waved > max(state.search.runs, self._search_budget / 2) and not self._searched_enough():
             return SEARCH
         if not good and state.waved < max(self.settings.target_ess, 1000) * min(
             0.5 / max(efficiency, 1e-9), 3
@@ -202,7 +196,7 @@ class WarmUp:
     def _found(self, share: float, late: bool = True) -> str:
         """The greater a find, the longer the search must then go without one."""
         runs = self.explorer.state.search.runs
-        until = 1 + runs + int(min(10 * share, 0.6) * min(runs, self._usual_budget))
+        until = 1 + runs + int(min(10 * share, 0.6) * min(runs, self._search_budget))
         self.inner = replace(self.inner, fresh=True, search_until=until, found_late=late)
         return WAVES
 
