@@ -18,7 +18,7 @@ from covey.methods.mcmc import tuning
 from covey.methods.mcmc.collection import Lessons, Weights
 from covey.methods.mcmc.state import Settings
 from covey.methods.population.moves import Target
-from covey.methods.population.sampling import MANY, BestNoise, populate, straightened
+from covey.methods.population.sampling import FEW, MANY, BestNoise, populate, straightened
 from covey.methods.population.tempering import MIXED, Population, log_evidence
 from covey.problem.arrays import Array, Matrix, Vector, record
 
@@ -213,7 +213,11 @@ class WarmUp:
 
     def _tune_in(self) -> str:
         earlier = self.inner.proposal.population if self.inner.proposal and not self.inner.fresh else None
-        population, emulated = self.explorer.settle(self._particles, earlier), self.explorer.emulated
+        # Half are given up to shape the kernels. In a tail that moves seldom reach, the rest are all that the
+        # draws have. So they outnumber the target, where that is cheap.
+        few = self.explorer.problem.parameters.size <= FEW
+        count = max(self._particles, few * 12 * min(self.settings.target_ess, 1000) // 5)
+        population, emulated = self.explorer.settle(count, earlier), self.explorer.emulated
         if population is None or emulated is None:
             return WAVES
         # These particles were found with more care, and may show what the waves' own did not.
