@@ -23,7 +23,7 @@ def test_random_curves(method, finished, median):
 def test_hard_cases(name, vectorized):
     support.cases()
     for seed in range(1, 11):
-        outcome = trials.on_case(name, "mcmc", seed, vectorized)
+        outcome = trials.on_case(name, "mcmc", seed, vectorized, target_ess=1000)
         assert not outcome.doubts and not outcome.faults, seed
         assert outcome.runs <= (15_000 if name == "darcy16" else 10_000), seed
 
@@ -32,7 +32,7 @@ def test_hard_cases(name, vectorized):
 def test_hard_cases_by_transport(name):
     support.cases()
     for seed in range(1, 4):
-        outcome = trials.on_case(name, "mcmc", seed, True, sampler="transport")
+        outcome = trials.on_case(name, "mcmc", seed, True, sampler="transport", target_ess=1000)
         assert not outcome.doubts and not outcome.faults, seed
 
 
